@@ -1,0 +1,19 @@
+"""All that differs between the dlt versions we support: 1.30 added aborting."""
+
+import dlt
+from dlt.pipeline import helpers
+
+from rivers_dlt._package import Package
+
+CAN_ABORT = hasattr(dlt.Pipeline, "abort_packages")
+
+
+def is_schema_conflict(error: BaseException) -> bool:
+    """Whether a schema update failed, as when two pipelines create one dataset at once."""
+    return CAN_ABORT and helpers.retry_schema_update()(error)
+
+
+def keep_pending(package: Package | None) -> None:
+    """Older dlt archives a refused package, though its cursors have moved. Queue it again."""
+    if not CAN_ABORT and package is not None and package.status == "aborted":
+        package.reopen()

@@ -1,0 +1,136 @@
+"""Turns a partition's window into the range of a dlt cursor."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+from dlt.extract import DltResource, DltSource
+from dlt.extract.incremental import Incremental
+
+from rivers_dlt import _internals
+from rivers_dlt._errors import RefusedError
+from rivers_dlt._partitions import Window
+from rivers_dlt._survey import is_replace
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?::\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
+# Of the right type, for a cursor that has no initial value.
+_SAMPLES: dict[str, object] = {
+    "timestamp": datetime(1970, 1, 1, tzinfo=UTC),
+    "date": date(1970, 1, 1),
+    "text": "1970-01-01T00:00:00Z",
+}
+
+
+@contextmanager
+def windowed(source: DltSource, window: Window | None, disposition: Any) -> Iterator[None]:
+    """Bound each open cursor of a cloned source by the window."""
+    with ExitStack() as stack:
+        given: set[str] = set()
+        for selected in source.selected_resources.values() if window else ():
+            for resource in _internals.lineage(selected):
+                cursor = _internals.cursor_of(resource)
+                if window and cursor is not None and cursor.end_value is None:
+                    bounded = _bounded(resource, cursor, window)
+                    stack.enter_context(_internals.cursor_replaced(resource, bounded))
+                    given.add(resource.name)
+                if resource.name in given and is_replace(disposition or selected.write_disposition):
+                    raise RefusedError(
+                        f"Resource {selected.name!r} is loaded one window at a time, so `replace` "
+                        "would delete the other partitions. Use `merge` with a primary key."
+                    )
+        yield
+
+
+def check_bounded(source: DltSource) -> None:
+    """After extraction: catch a cursor that came from configuration and so got no window."""
+    for resource in source.resources.extracted:
+        cursor = getattr(resource.incremental, "incremental", None)
+        if cursor is not None and cursor.end_value is None:
+            raise RefusedError(
+                f"Resource {resource.name!r} gets its cursor from configuration, too late to take "
+                "the partition's window. Declare the cursor in code."
+            )
+
+
+def _bounded(resource: DltResource, cursor: Incremental[Any], window: Window) -> Incremental[Any]:
+    def refuse(reason: str) -> RefusedError:
+        return RefusedError(
+            f"The cursor {cursor.cursor_path!r} of resource {resource.name!r} cannot take the "
+            f"partition's window: {reason}. Or give it your own initial_value and end_value."
+        )
+
+    sample = _sample(resource, cursor)
+    convert = _converter(sample)
+    if sample is None:
+        raise refuse("its type is unknown. Give it an initial_value")
+    if convert is None:
+        raise refuse(f"{sample!r} is no datetime, date or ISO text. Use a cursor that is")
+    if cursor.last_value_func is not max:
+        raise refuse("it does not count upwards. Use last_value_func=max")
+    bounded = cursor.copy()
+    try:
+        bounded.initial_value, bounded.end_value = convert(window.start), convert(window.end)
+    except ValueError as error:
+        raise refuse(str(error)) from None
+    bounded.range_start, bounded.range_end = "closed", "open"
+    bounded.lag, bounded.allow_external_schedulers = None, False
+    return bounded
+
+
+def _sample(resource: DltResource, cursor: Incremental[Any]) -> object:
+    if cursor.initial_value is not None:
+        return cursor.initial_value
+    declared = cursor.get_incremental_value_type()
+    for base, kind in ((datetime, "timestamp"), (date, "date"), (str, "text")):
+        if isinstance(declared, type) and issubclass(declared, base):
+            return _SAMPLES[kind]
+    columns = resource.columns if isinstance(resource.columns, dict) else {}
+    return _SAMPLES.get(columns.get(cursor.cursor_path, {}).get("data_type") or "")
+
+
+def _converter(sample: object) -> Callable[[datetime], object] | None:
+    """Spells a moment in the way of `sample`."""
+    if isinstance(sample, datetime):
+        zone = UTC if sample.tzinfo else None
+        return lambda moment: moment.replace(tzinfo=zone)
+    if isinstance(sample, date):
+        return _day
+    found = _ISO.fullmatch(sample) if isinstance(sample, str) else None
+    if found is None:
+        return None
+    separator, fraction, offset = found.groups("")
+    if not separator:
+        return lambda moment: IsoText(_day(moment).isoformat())
+    suffix = re.sub(r"\d", "0", fraction + offset.replace("-", "+"))
+    return lambda moment: IsoText(moment.isoformat(separator, "seconds") + suffix)
+
+
+def _day(moment: datetime) -> date:
+    if moment.time() != time():
+        raise ValueError("it holds dates, and the window is not whole days. Use daily partitions")
+    return moment.date()
+
+
+class IsoText(str):
+    """Compares as the moment it spells. As text, `00:00:00.5Z` sorts before `00:00:00Z`."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and _moment(self) == _moment(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __lt__(self, other: str) -> bool:
+        return _moment(self) < _moment(other)
+
+    def __gt__(self, other: str) -> bool:
+        return _moment(self) > _moment(other)
+
+
+def _moment(text: str) -> datetime:
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
