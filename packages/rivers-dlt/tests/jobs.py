@@ -92,9 +92,12 @@ def from_environment():
     return Warehouse(os.environ["TEST_ADDRESS"], os.environ["TEST_FOLDER"])
 
 
+module_level = growing("pid", lambda: [{"id": 1, "pid": os.getpid()}])
+
+
 @dlt.source
 def pids():
-    return growing("pid", lambda: [{"id": 1, "pid": os.getpid()}])
+    return module_level
 
 
 decorated = DltSourceAssets(pids.clone(name="decorated")())
@@ -113,9 +116,11 @@ def decorated_assets(context: rs.AssetExecutionContext):
 def run_in_workers():
     house = from_environment()
 
+    events = days().events
+
     @dlt.source
-    def local():
-        return days().events
+    def local(unused: int = 1):
+        return events
 
     @rs.Asset
     def count(local_events: pa.Table) -> rs.Materialization:

@@ -63,7 +63,8 @@ def test_a_pipeline_object_that_outlives_another_process(house, folder):
 
 def test_one_pipeline_name_for_two_datasets(post):
     def read():
-        post.pipeline(dataset_name="two")  # as another run would, while this one is under way
+        with ThreadPoolExecutor(1) as pool:  # as another run would, while this one is under way
+            pool.submit(post.pipeline, dataset_name="two").result()
         return rows(10)
 
     one = post.repo(lambda: source(growing("a", read)), load={"dataset_name": "one"})

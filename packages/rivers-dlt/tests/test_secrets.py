@@ -14,7 +14,9 @@ from postgres import free_port
 from runs import Repo
 from warehouse import Shop, plain, source
 
+# Kept up here, because rivers stores the source lines around each frame of a traceback.
 KEY = "k3y-0f-the+api"
+PASSWORD = "hunter"
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def test_a_key_in_a_query_string(duck, forbidden, name, reachable):
     outcome = duck.repo(lambda: source(plain("a", read)), retry=rs.RetryPolicy(1)).run()
     assert outcome.error.startswith("PipelineStepFailed")
     assert f"/orders?page=2&{name}=***" in outcome.error
-    assert "k3y" not in outcome.stored
+    assert KEY[:3] not in outcome.stored
 
 
 def test_a_key_of_a_rest_api_source(duck, forbidden):
@@ -52,7 +54,7 @@ def test_a_key_of_a_rest_api_source(duck, forbidden):
     repo = Repo(dlt_assets(lambda: rest_api_source(config), duck.pipeline))
     for outcome in (repo.run(), repo.act("full_refresh", "rest_api_orders")):
         assert "403" in outcome.error
-        assert "k3y" not in outcome.stored
+        assert KEY[:3] not in outcome.stored
 
 
 def test_a_key_in_the_assets_own_code(forbidden):
@@ -62,7 +64,7 @@ def test_a_key_in_the_assets_own_code(forbidden):
 
     outcome = Repo(asset).run()
     assert outcome.error.startswith("HTTPError: 403")
-    assert "k3y" not in outcome.stored
+    assert KEY[:3] not in outcome.stored
 
 
 @pytest.mark.parametrize("given", ["argument", "environment", "secrets.toml"])
@@ -93,7 +95,7 @@ def test_a_password_in_a_malformed_url(url, given, monkeypatch):
     with dlt.secrets.values(stored):
         outcome = Repo(asset).run()
     assert outcome.failed
-    assert "hunter" not in outcome.stored
+    assert PASSWORD not in outcome.stored
 
 
 def test_the_error_keeps_its_type_and_attributes(duck):
@@ -107,4 +109,4 @@ def test_the_error_keeps_its_type_and_attributes(duck):
     assert caught.value.step == "extract"
     text = "".join(traceback.format_exception(caught.value))
     assert "OSError: [Errno 5] GET /?token=***" in text
-    assert "k3y" not in text
+    assert KEY[:3] not in text

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 from rivers_dlt import _internals
 from rivers_dlt._errors import RefusedError
 from rivers_dlt._loader import Loader
+from rivers_dlt._pickling import Portable
 from rivers_dlt._plan import with_companions
 from rivers_dlt._reader import TableReader
 from rivers_dlt._run import Run
@@ -53,17 +54,18 @@ def dlt_assets(
     with masked_errors():
         defined = DltSourceAssets(_build(source), asset_def_fn)
     # Only this goes to a worker process; a built source does not pickle.
-    recipe = _Recipe(source, pipeline, {o: r.name for o, r in defined.resources.items()})
+    names = {output: resource.name for output, resource in defined.resources.items()}
+    recipe = _Recipe(Portable(source), Portable(pipeline), names)
 
     def load(context: rs.AssetExecutionContext) -> Iterator[rs.Materialization]:  # type: ignore[type-arg]
         built = recipe.pipeline()  # first, so that the source sees its configuration
-        yield from load_outputs(context, recipe.names, built, _build(recipe.source))
+        yield from load_outputs(context, recipe.names, built, _build(recipe.source.function))
 
     tables = {output: table_of(resource) for output, resource in defined.resources.items()}
     defaults = {
         "name": defined.source.name,
         "io_handler": TableReader(
-            build_pipeline=pipeline, source_name=defined.source.name, tables=tables
+            build_pipeline=recipe.pipeline, source_name=defined.source.name, tables=tables
         ),
     }
     actions = [
@@ -108,13 +110,13 @@ class ActionConfig(BaseModel):
 
 @dataclass(frozen=True)
 class _Recipe:
-    source: Callable[[], DltSource | DltResource]
-    pipeline: Callable[[], dlt.Pipeline]
+    source: Portable[DltSource | DltResource]
+    pipeline: Portable[dlt.Pipeline]
     names: dict[str, str]  # the resource of each output
 
     def full_refresh(self, context: rs.ActionContext[ActionConfig]) -> rs.ActionResult:
         with masked_errors():
-            pipeline, source = self.pipeline(), _build(self.source)
+            pipeline, source = self.pipeline(), _build(self.source.function)
             with session(pipeline, context.log, {}):
                 wanted = self._cleared(context, pipeline, source)
             options = {"refresh": "drop_resources"}
@@ -127,7 +129,7 @@ class _Recipe:
 
     def drop(self, context: rs.ActionContext[ActionConfig]) -> None:
         with masked_errors():
-            pipeline, source = self.pipeline(), _build(self.source)
+            pipeline, source = self.pipeline(), _build(self.source.function)
             with session(pipeline, context.log, {}):
                 names = self._cleared(context, pipeline, source, with_parents=True)
                 run_empty(pipeline, source.name, names, "drop_resources")
