@@ -34,7 +34,7 @@ def load(house, kind, count):
     house.repo(shop(kind, count)).run().ok()
 
 
-def load_until_killed(house, kind, count, target, after):
+def load_until_killed(house, kind, count, target, after, table=""):
     """kill -9 ourselves at the first call of `target`, a method given as module:Class.name."""
     module, path = target.split(":")
     owner, name = path.split(".")
@@ -42,9 +42,11 @@ def load_until_killed(house, kind, count, target, after):
     original = getattr(owner, name)
 
     def fatal(*args, **kwargs):
+        if table not in str(args):
+            return original(*args, **kwargs)
         if after:
             original(*args, **kwargs)
-        os.kill(os.getpid(), signal.SIGKILL)
+        return os.kill(os.getpid(), signal.SIGKILL)
 
     setattr(owner, name, fatal)
     load(house, kind, count)
@@ -137,7 +139,7 @@ def run_in_workers():
     assert os.getpid() not in outcome.each("pid").values()
     repo.act("full_refresh", "local_events").ok()
 
-    @rs.Asset
+    @rs.Asset(partitions_def=DAILY)
     def bystander() -> rs.Materialization:
         return rs.Materialization()
 

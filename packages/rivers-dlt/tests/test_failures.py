@@ -107,6 +107,11 @@ KILLS = {
     "normalize": ("dlt.common.storages:LoadStorage.commit_new_load_package", False),
     "handing-over": ("dlt.common.storages:LoadStorage.commit_new_load_package", True),
     "after-a-commit": ("dlt.common.storages:PackageStorage.save_pending_transition", False),
+    "after-the-state": (
+        "dlt.common.storages:PackageStorage.save_pending_transition",
+        False,
+        "_dlt_pipeline_state",
+    ),
     "before-the-last-commit": ("dlt.load:Load.complete_package", False),
     "after-the-last-commit": ("dlt.common.storages:LoadStorage.complete_load_package", False),
     "before-the-journal-is-closed": ("rivers_dlt._journal:Journal.delete", False),
@@ -119,6 +124,7 @@ KILLS = {
     + [(kind, "after-a-commit") for kind in ("merge", "replace", "arrow", "queue")]
     + [
         ("queue", "handing-over"),
+        ("queue", "after-the-state"),
         ("queue", "before-the-journal"),
         ("arrow", "before-the-last-commit"),
     ],

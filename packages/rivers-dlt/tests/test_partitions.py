@@ -105,9 +105,8 @@ def test_a_window_of_the_users_stays(duck):
 
 def test_a_sql_table_with_a_cursor_from_hints(pg, duck):
     values = ", ".join(f"({key}, '{moment}Z')" for key, moment in MOMENTS.items())
-    pg.query(
-        f"create table events (id int primary key, at timestamptz); insert into events values {values}"
-    )
+    pg.query("create table events (id int primary key, at timestamptz)")
+    pg.query(f"insert into events values {values}")
 
     def build():
         built = sql_database(pg.url.replace("postgresql", "postgresql+psycopg2"))

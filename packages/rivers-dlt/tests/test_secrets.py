@@ -1,11 +1,15 @@
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import dlt
 import pytest
 import requests
 import rivers as rs
+from dlt.common.configuration.container import Container
+from dlt.common.configuration.specs import PluggableRunContext
+from dlt.common.runtime.run_context import RunContext
 from dlt.pipeline.exceptions import PipelineStepFailed
 from dlt.sources.rest_api import rest_api_source
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
@@ -84,7 +88,9 @@ def test_a_key_in_the_assets_own_code(forbidden):
 def test_a_password_in_a_malformed_url(url, given, monkeypatch):
     if given == "environment":
         monkeypatch.setenv("DESTINATION__POSTGRES__CREDENTIALS", url)
-    stored = {"destination.postgres.credentials": url} if given == "secrets.toml" else {}
+    if given == "secrets.toml":
+        Path(".dlt").mkdir()
+        Path(".dlt/secrets.toml").write_text(f"destination.postgres.credentials = {url!r}")
     defined = DltSourceAssets(Shop()())
 
     @defined.assets()
@@ -92,7 +98,8 @@ def test_a_password_in_a_malformed_url(url, given, monkeypatch):
         destination = dlt.destinations.postgres(url if given == "argument" else None)
         yield from defined.load(context, dlt.pipeline("shop", destination=destination))
 
-    with dlt.secrets.values(stored):
+    with Container().injectable_context(PluggableRunContext(RunContext(str(Path.cwd())))):
+        assert given == "argument" or dlt.secrets["destination.postgres.credentials"] == url
         outcome = Repo(asset).run()
     assert outcome.failed
     assert PASSWORD not in outcome.stored

@@ -51,6 +51,12 @@ def cursor_of(resource: DltResource) -> Incremental[Any] | None:
     return cursor
 
 
+def unbound_state(value: object) -> dict[str, Any] | None:
+    """If `value` is a cursor, its attributes without the generator of an earlier run."""
+    is_cursor = isinstance(value, Incremental | IncrementalResourceWrapper)
+    return vars(value) | dict.fromkeys(["_bound_pipe", "_resource_name"]) if is_cursor else None
+
+
 @contextmanager
 def cursor_replaced(resource: DltResource, cursor: Incremental[Any]) -> Iterator[None]:
     """Give a cloned resource another cursor. Clones share the step that holds it."""

@@ -13,6 +13,8 @@ from dlt import Pipeline
 from dlt.common.configuration.specs import BaseConfiguration, configspec
 from dlt.extract import DltResource, DltSource, SourceFactory
 
+from rivers_dlt import _internals
+
 T = TypeVar("T")
 
 
@@ -55,9 +57,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 for name, held in list(getattr(module, "__dict__", {}).items()):
                     if held is value and module is not sys.modules["__main__"]:
                         return getattr, (module, name)
+        if state := _internals.unbound_state(value):
+            return object.__new__, (type(value),), state
         if _is_generated_spec(value):
-            hints = value.__dict__.get("__annotations__", {})
-            fields = {name: value.__dataclass_fields__[name].default for name in hints}
+            hints, empty = value.__annotations__, value()
+            fields = {name: getattr(empty, name) for name in hints}
             fields |= {"__annotations__": hints, "__module__": value.__module__}
             return _generate_spec, (value.__name__, value.__bases__, fields)
         return super().reducer_override(value)

@@ -58,6 +58,10 @@ class Undo:
 
     def resolve_doubts(self) -> None:
         """Find out whether the jobs that were running at a kill had committed."""
+        state = self._schema.state_table_name
+        for job in self._package.jobs([state]):
+            if job.state == STARTED and self._count(state, C_DLT_LOAD_ID):
+                job.move(COMPLETED)
         totals = self._journal.table_rows()
         for root, before in self._journal.counts_before.items():
             jobs = self._writing_jobs(root)
