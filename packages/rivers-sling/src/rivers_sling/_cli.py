@@ -1,0 +1,135 @@
+"""The sling binary with a run's connections, and the short commands that ask it something."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rivers_sling import _yaml
+from rivers_sling._binary import find_binary
+from rivers_sling._connection import SlingConnection, resolve, type_of
+from rivers_sling._document import Config
+from rivers_sling._errors import SlingError, shorten
+from rivers_sling._log import parse
+from rivers_sling._masking import Masker, secrets_in
+from rivers_sling._process import Process
+
+_FILE_TYPES = {"file", "local", "s3", "gs", "azure", "abfs", "gdrive", "ftp", "sftp", "http"}
+_BY_URL = "RIVERS_CONNECTION"
+
+
+class Cli:
+    def __init__(self, connections: Iterable[SlingConnection]) -> None:
+        self._secrets: set[str] = set()
+        own = {}
+        for connection in connections:
+            own[connection.name.upper()], secrets = resolve(connection)
+            self._secrets |= secrets
+        inherited = {key: value for key, value in os.environ.items() if key.upper() not in own}
+        self._environment = (
+            inherited | own | {"SLING_LOGGING": "JSON", "SLING_ASSIST_HINT": "false"}
+        )
+        self._environment.pop("SLING_CONNECTIONS", None)
+
+        home = _home_file()
+        shared = home.get("env") or home.get("variables") or {}
+        # What `$NAME` means to sling.
+        self.variables = {key: _yaml.text(v) for key, v in shared.items()} | self._environment
+        self.hide(
+            [home, os.environ.get("SLING_CLI_TOKEN") and {"token": os.environ["SLING_CLI_TOKEN"]}]
+        )
+        self.binary = find_binary()
+
+    def hide(self, value: object) -> None:
+        """Mask the secrets in `value` too."""
+        self._secrets.update(secrets_in(value))
+        self.mask = Masker(self._secrets)
+
+    def kind(self, connection: str) -> str:
+        """A database's type, such as "postgres", or else "file" or "api"."""
+        given = self._given(connection)
+        self.hide([connection, given])
+        with suppress(ValueError):
+            self.hide(_yaml.load(given.encode()))  # a variable may hold a map of properties
+        if kind := type_of(given) or ("file" if connection.upper() == "LOCAL" else ""):
+            return "file" if kind in _FILE_TYPES else kind
+        for name, description, *_ in self._ask("list")["rows"]:
+            if name.upper() == connection.upper():
+                family, _, product = description.lower().partition(" - ")
+                return type_of(f"{product}://") if family == "db" else family.removesuffix("sys")
+        raise SlingError(
+            self.mask(
+                f"sling could not find connection {connection!r}. Add it to the SlingResource, or "
+                "mend its URL or properties if it is there."
+            )
+        )
+
+    def start(self, config: Config, locks: Sequence[int] = (), **variables: str) -> Process:
+        """Start a replication, with `variables` in place of the user's."""
+        env = config.get("env") or {}
+        env = {key: value for key, value in env.items() if key not in ("SLING_LOGGING", *variables)}
+        text = _yaml.dump(config | {"env": env, "defaults": config.get("defaults") or {}})
+        return Process([self.binary, "run"], self._environment | variables, text, locks)
+
+    def dry_run(self, config: Config, stream_id: str) -> list[str]:
+        """The names of the streams that have this id, once wildcards are expanded."""
+        env = config.get("env") or {}
+        text = _yaml.dump(
+            config | {"env": env | {"SLING_DRY_RUN": "true", "SLING_LOGGING": "JSON"}}
+        )
+        lines = self._output(["run", "--streams", stream_id], {"SLING_DRY_RUN": "true"}, text)
+        return [name for raw in lines if (name := parse(raw).started) is not None]
+
+    def test(self, connection: str) -> None:
+        self.kind(connection)
+        if not (answer := self._ask("test", connection))["success"]:
+            raise SlingError(self.mask(f"Connection {connection} failed: {answer['error']}"))
+
+    def columns(self, connection: str, table: str, field: str = "Native Type") -> dict[str, str]:
+        answer = self._ask("discover", connection, "--columns", "-p", table)
+        rows = (dict(zip(answer["fields"], row, strict=True)) for row in answer["rows"] or ())
+        return {row["Column"]: row[field] for row in rows}
+
+    def execute(self, connection: str, sql: str) -> Any:
+        return self._ask("exec", connection, sql).get("rows")
+
+    def _given(self, connection: str) -> str:
+        if "://" in connection:
+            return connection
+        named = (v for key, v in self._environment.items() if key.upper() == connection.upper())
+        return next(named, "")
+
+    def _ask(self, verb: str, *arguments: str) -> dict[str, Any]:
+        variables = {"SLING_OUTPUT": "json"}
+        if arguments and "://" in arguments[0]:  # a URL must stay off the command line
+            variables[_BY_URL], arguments = arguments[0], (_BY_URL, *arguments[1:])
+        for raw in self._output(["conns", verb, *arguments], variables):
+            if re.match(r'\{"(fields|success|error)"', raw):
+                return dict(json.loads(raw))
+        return {"fields": [], "rows": []}
+
+    def _output(
+        self, arguments: Sequence[str], variables: Mapping[str, str], config: str | None = None
+    ) -> list[str]:
+        command = [self.binary, *arguments]
+        with Process(command, {**self._environment, **variables}, config) as process:
+            lines = list(process.lines())
+            exit_code = process.wait()
+        if exit_code:
+            parsed = [line.text for line in map(parse, lines) if line.level is None]
+            errors = [text for text in parsed if text != "fatal:" and not text.startswith('{"')]
+            cause = shorten(self.mask("\n".join(errors or parsed)), 2000)
+            raise SlingError(f"sling exited with code {exit_code}: {cause}")
+        return lines
+
+
+def _home_file() -> Config:
+    """sling's env.yaml. sling itself reports one that is malformed."""
+    folder = os.environ.get("SLING_HOME_DIR") or os.path.expanduser("~/.sling")
+    with suppress(OSError, ValueError):
+        if isinstance(content := _yaml.load(Path(folder, "env.yaml").read_bytes()), dict):
+            return content
+    return {}

@@ -1,0 +1,44 @@
+"""Turns an output's loads into its metadata."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import rivers as rs
+
+from rivers_sling._cli import Cli
+from rivers_sling._tally import Load
+
+
+def metadata_of(stream: str, loads: Sequence[Load], mask: Callable[[str], str]) -> dict[str, Any]:
+    rows: Counter[str] = Counter()
+    for load in loads:
+        if load.object:
+            rows[mask(load.object)] += load.rows
+    metadata = {
+        # The UI shows the first three.
+        "sling/rows_written": sum(load.rows for load in loads),
+        "sling/object": next(iter(rows)) if len(rows) == 1 else None,
+        "sling/duration": rs.MetadataValue.duration(sum(load.seconds for load in loads)),
+        "sling/stream": mask(stream),
+        "sling/row_counts": _json(rows),
+    }
+    return {key: value for key, value in metadata.items() if value is not None}
+
+
+def description_of(cli: Cli, target: str, loads: Sequence[Load]) -> dict[str, Any]:
+    """The columns and size of the tables that the loads wrote."""
+    tables = list(dict.fromkeys(load.object for load in loads if load.object))
+    columns: dict[str, str] = {}
+    total = 0
+    for table in tables:
+        prefix = f"{table}." if len(tables) > 1 else ""
+        columns |= {prefix + name: kind for name, kind in cli.columns(target, table).items()}
+        # sling has quoted the name.
+        total += int(cli.execute(target, f"select count(*) from {table}")[0][0])
+    return {"sling/columns": _json(columns), "sling/total_rows": total} if tables else {}
+
+
+def _json(value: object) -> rs.MetadataValue:
+    return rs.MetadataValue.json(json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,33 @@
+"""Asks sling what a wildcard matches, so that each match can be run, and retried, on its own."""
+
+from rivers_sling._cli import Cli
+from rivers_sling._document import Config
+from rivers_sling._replication import streams_of
+from rivers_sling._stream import SlingStream, is_wildcard, setting
+
+_ID = "rivers"
+
+
+def find_matches(cli: Cli, config: Config, position: int, wildcard: SlingStream) -> list[str]:
+    """The tables or files that no other stream takes from the wildcard at `position`."""
+    streams = streams_of(config)
+    # Explicit keys and earlier wildcards come first.
+    rivals = [s for n, s in enumerate(streams) if n < position or not is_wildcard(s)]
+    return _dry_run(cli, config, rivals, wildcard)
+
+
+def is_shadowed(cli: Cli, config: Config, wildcard: SlingStream) -> bool:
+    """For a wildcard without matches: whether it would have some if it stood alone."""
+    return bool(_dry_run(cli, config, [], wildcard))
+
+
+def _dry_run(cli: Cli, config: Config, rivals: list[SlingStream], own: SlingStream) -> list[str]:
+    # Only what decides the matching: even a dry run fires hooks and clears chunked targets.
+    def bare(stream: SlingStream) -> Config:
+        target = setting(stream, "object") or "unused"
+        return {"object": target, "single": not is_wildcard(stream), "mode": "full-refresh"}
+
+    streams = {stream.name: bare(stream) for stream in rivals}
+    streams[own.name] = bare(own) | {"id": _ID}
+    kept = {key: config[key] for key in ("source", "target", "env") if config.get(key)}
+    return sorted(cli.dry_run(kept | {"streams": streams}, _ID))

@@ -1,0 +1,31 @@
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from rivers.integrations.sling import SlingError
+
+from rivers_sling import _binary
+from rivers_sling._binary import find_binary
+
+THREE_WAYS = r"SLING_BINARY.*\[binary\].*download"
+
+
+def test_the_order_of_the_three_ways(monkeypatch):
+    monkeypatch.setenv("SLING_BINARY", sys.executable)
+    assert find_binary() == sys.executable
+    monkeypatch.delenv("SLING_BINARY")
+    monkeypatch.setitem(sys.modules, "sling.bin", SimpleNamespace(SLING_BIN=sys.executable))
+    assert Path(find_binary()).parents[1].name.startswith("sling_")
+    monkeypatch.setattr(_binary, "find_spec", lambda name: None)
+    assert find_binary() == sys.executable
+
+
+def test_no_binary(monkeypatch):
+    monkeypatch.setenv("SLING_BINARY", "/no/such/sling")
+    with pytest.raises(SlingError, match=f"/no/such/sling.*{THREE_WAYS}"):
+        find_binary()
+    monkeypatch.delenv("SLING_BINARY")
+    monkeypatch.setattr(_binary, "find_spec", lambda name: None)
+    with pytest.raises(SlingError, match=THREE_WAYS):  # the download meets a closed port
+        find_binary()

@@ -1,0 +1,75 @@
+import pytest
+
+from loads import config
+from rivers_sling._batches import BATCH_SIZE, Batching
+from rivers_sling._plan import Job
+from rivers_sling._replication import streams_of
+
+
+def plan(given, target="postgres", workers=4):
+    jobs = [Job(s.name, s.name, 0, None, s) for s in streams_of(given)]
+    batching = Batching(given, "postgres", target, migrates_schema=False)
+    return [[job.name for job in b] for b in batching.split(jobs, workers)], batching.is_serial(
+        jobs
+    )
+
+
+def test_batches_are_small_and_in_file_order():
+    names = [f"app.t{n}" for n in reversed(range(100))]
+    batches, is_serial = plan(config(" ".join(names)))
+    assert [name for batch in batches for name in batch] == names
+    assert max(map(len, batches)) <= BATCH_SIZE
+    assert not is_serial
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        config("a b c", hooks={"start": [{"type": "log"}]}),
+        config("a b c", {"hooks": {"post": [{"type": "log"}]}}),
+    ],
+)
+def test_hooks_run_in_one_process(given):
+    assert plan(given) == ([["a", "b", "c"]], True)
+
+
+@pytest.mark.parametrize("target", ["sqlite", "duckdb"])
+def test_single_writers_are_serial(target):
+    assert plan(config("a b"), target)[1]
+
+
+def test_batches_run_side_by_side_into_a_new_schema(pair):
+    # Each query waits until all four are running.
+    pair.source.query("""
+        create sequence arrivals minvalue 0;
+        create function meet() returns int language plpgsql as $$ begin
+            perform nextval('arrivals');
+            for i in 1..400 loop
+                if (select last_value from arrivals) >= 3 then return 1; end if;
+                perform pg_sleep(0.05);
+            end loop; raise 'alone'; end $$
+    """)
+    streams = {name: {"object": f"raw.{name}", "sql": "select meet() id"} for name in "abcd"}
+    pair.run(config(streams), max_workers=4).ok()
+    assert pair.counts() == dict.fromkeys("abcd", 1)
+
+
+def test_streams_that_share_a_target_keep_their_order(pair):
+    def stream(name, sql, **settings):
+        return {"object": "raw.t", "sql": sql, "meta": {"rivers": {"name": name}}, **settings}
+
+    streams = {
+        "first": stream("first", "select 1 id, 0 n from pg_sleep(1)"),
+        "second": stream("second", "select 2 id, 0 n", mode="incremental", primary_key="id"),
+    }
+    pair.run(config(streams), max_workers=4).ok()
+    assert pair.ids("t") == [1, 2]
+
+
+def test_a_stream_that_reads_anothers_target_waits_for_it(pair):
+    streams = {
+        "first": {"object": "raw.a", "sql": "select 1 id from pg_sleep(1)"},
+        "second": {"object": "raw.b", "sql": "select * from raw.a"},
+    }
+    pair.run(config(streams, source="TGT"), max_workers=4).ok()
+    assert pair.counts() == {"a": 1, "b": 1}
