@@ -15,6 +15,7 @@ from rivers_dlt._partitions import Window, partitions_of, windows_of
 from rivers_dlt._secrets import masked_errors
 from rivers_dlt._session import session
 from rivers_dlt._tables import roots_by_resource
+from rivers_dlt._versions import arrow_table
 
 _log = logging.getLogger("rivers_dlt")
 
@@ -80,7 +81,7 @@ def _read(pipeline: dlt.Pipeline, source: str, table: str, windows: list[Window]
             bounds = [_bound(cursor, moment) for w in windows for moment in (w.start, w.end)]
         with sql.execute_query(query, *bounds) as rows:
             rows.columns_schema = columns
-            result = rows.arrow()
+            result = arrow_table(rows)
         if result is None:
             return columns_to_arrow(columns, sql.capabilities, "UTC").empty_table()
         return result

@@ -1,5 +1,7 @@
 """All that differs between the dlt versions we support: 1.30 added aborting."""
 
+from typing import Any
+
 import dlt
 from dlt.pipeline import helpers
 
@@ -17,3 +19,8 @@ def keep_pending(package: Package | None) -> None:
     """Older dlt archives a refused package, though its cursors have moved. Queue it again."""
     if not CAN_ABORT and package is not None and package.status == "aborted":
         package.reopen()
+
+
+def arrow_table(rows: Any) -> Any:
+    """A query's result. Up to 1.31, dlt asks DuckDB through a method that DuckDB 2 removed."""
+    return getattr(rows.native_cursor, "to_arrow_table", rows.arrow)()
