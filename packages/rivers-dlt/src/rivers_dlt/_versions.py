@@ -1,5 +1,6 @@
-"""All that differs between the dlt versions we support: 1.30 added aborting."""
+"""All that differs between the dlt versions we support. Above all, 1.30 added aborting."""
 
+import warnings
 from typing import Any
 
 import dlt
@@ -8,6 +9,9 @@ from dlt.pipeline import helpers
 from rivers_dlt._package import Package
 
 CAN_ABORT = hasattr(dlt.Pipeline, "abort_packages")
+
+# Advice to us from DuckDB, which users can do nothing about.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__name__)
 
 
 def is_schema_conflict(error: BaseException) -> bool:

@@ -1,0 +1,110 @@
+"""Checks. `nox` runs the default selection, and `nox --list` shows the whole matrix."""
+
+import nox
+
+PACKAGES = ["rivers-dlt", "rivers-sling"]
+DLT_VERSIONS = ["1.28", "1.29", "1.30", "1.31"]
+PYTHONS = nox.project.python_versions(nox.project.load_toml("packages/rivers-dlt/pyproject.toml"))
+
+nox.needs_version = ">=2025.10.14"
+nox.options.default_venv_backend = "uv"
+nox.options.download_python = "never"
+nox.options.error_on_missing_interpreters = False
+nox.options.sessions = [
+    "lint",
+    "types",
+    f"dlt({DLT_VERSIONS[0]})",
+    f"dlt({DLT_VERSIONS[-1]})",
+    "sling",
+    "together",
+]
+
+
+def install(session, *arguments):
+    # Many tests start processes, which would each compile their imports.
+    session.install("--compile-bytecode", *arguments)
+
+
+def path(package):
+    return f"./packages/{package}" + ("[binary]" if package == "rivers-sling" else "")
+
+
+def group(package):
+    return f"--group=packages/{package}/pyproject.toml:test"
+
+
+def pytest(session, folder):
+    with session.chdir(folder):
+        session.run(
+            "pytest", "--quiet", "--numprocesses=auto", "--maxprocesses=4", *session.posargs
+        )
+
+
+def test_package(session, package, *requirements):
+    """In an environment that holds only this package."""
+    install(session, f"--reinstall-package={package}", path(package), group(package), *requirements)
+    pytest(session, f"packages/{package}")
+
+
+@nox.session
+def lint(session):
+    session.install("ruff")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session):
+    session.install(*map(path, PACKAGES), "mypy", "types-PyYAML")
+    session.run("mypy")
+
+
+@nox.session
+@nox.parametrize("version", DLT_VERSIONS, ids=DLT_VERSIONS)
+def dlt(session, version):
+    """rivers-dlt against one dlt version."""
+    test_package(session, "rivers-dlt", f"dlt=={version}.*")
+
+
+@nox.session
+def sling(session):
+    """rivers-sling against sling 1.4.11, or against SLING_BINARY."""
+    test_package(session, "rivers-sling")
+
+
+@nox.session
+def together(session):
+    """What spans both packages: installing them, the examples and the docs."""
+    install(session, *map(path, PACKAGES), "--group=test")
+    pytest(session, ".")
+
+
+@nox.session(python=PYTHONS)
+@nox.parametrize("package", PACKAGES, ids=PACKAGES)
+def newest(session, package):
+    """The newest dependencies that the package allows, on each Python that is present."""
+    test_package(session, package)
+
+
+@nox.session
+@nox.parametrize("package", PACKAGES, ids=PACKAGES)
+def lowest(session, package):
+    """The oldest direct dependencies that the package allows."""
+    declared = f"--requirements=packages/{package}/pyproject.toml"
+    test_package(session, package, declared, "--resolution=lowest-direct")
+
+
+@nox.session
+def next_rivers(session):
+    """Whether the plugins still register on the newest rivers, past our upper bound."""
+    session.install(*map(path, PACKAGES), "--group=test")
+    session.install("--upgrade-package=rivers", "--no-deps", "--no-sources", "rivers")
+    session.run("pytest", "--quiet", "tests/test_registration.py")
+
+
+@nox.session
+def benchmarks(session):
+    """About half an hour on an idle machine. See docs/benchmarks.md."""
+    session.install("psycopg2-binary", "pytest", "duckdb", "sling-linux-amd64==1.4.11", "uv")
+    environments = f"--environments={session.create_tmp()}"
+    session.run("python", "benchmarks/run.py", environments, *session.posargs)
