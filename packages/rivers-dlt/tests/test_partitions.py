@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import dlt
 import pytest
 import rivers as rs
-from dlt.sources.sql_database import sql_database
+from dlt.sources.sql_database import sql_database, sql_table
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
 
 import jobs
@@ -103,15 +103,17 @@ def test_a_window_of_the_users_stays(duck):
     assert duck.ids("events") == on_days(4)
 
 
-def test_a_sql_table_with_a_cursor_from_hints(pg, duck):
+@pytest.mark.parametrize("kind", ["timestamp", "timestamptz"])
+@pytest.mark.parametrize("initial", [None, datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC)])
+def test_a_sql_table_on_a_server_that_is_not_on_utc(pg, duck, kind, initial):
     values = ", ".join(f"({key}, '{moment}Z')" for key, moment in MOMENTS.items())
-    pg.query("create table events (id int primary key, at timestamptz)")
+    pg.query(f"create table events (id int primary key, at {kind})")
     pg.query(f"insert into events values {values}")
 
     def build():
         built = sql_database(pg.url.replace("postgresql", "postgresql+psycopg2"))
         built.events.apply_hints(
-            incremental=dlt.sources.incremental("at"), write_disposition="merge"
+            incremental=dlt.sources.incremental("at", initial), write_disposition="merge"
         )
         return built
 
@@ -119,6 +121,24 @@ def test_a_sql_table_with_a_cursor_from_hints(pg, duck):
         "2024-01-01", "2024-01-03"
     ).ok()
     assert duck.ids("events") == on_days(1, 3)
+
+
+def test_a_sql_table_whose_types_arrive_too_late(pg, duck):
+    pg.query("create table events (id int primary key, at timestamp)")
+    pg.query("insert into events values (100, '2024-01-01'), (123, '2024-01-01 23:00')")
+    initial = [datetime(2024, 1, 1, tzinfo=UTC)]
+
+    def build():
+        url = pg.url.replace("postgresql", "postgresql+psycopg2")
+        cursor = dlt.sources.incremental("at", initial[0])
+        options = {"write_disposition": "merge", "defer_table_reflect": True}
+        return sql_table(url, "events", incremental=cursor, **options)
+
+    repo = Repo(dlt_assets(build, duck.pipeline, partitions_def=DAILY))
+    assert "initial_value without a time zone" in repo.run(partition="2024-01-01").error
+    initial[0] = datetime(2024, 1, 1)
+    repo.run(partition="2024-01-01").ok()
+    assert duck.ids("events") == on_days(1)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from rivers_dlt._partitions import Window
 from rivers_dlt._plan import Resource, connected
 from rivers_dlt._state import STAMP, SourceState, Stamp, read_state
 from rivers_dlt._tables import columns_of
-from rivers_dlt._windows import check_bounded, windowed
+from rivers_dlt._windows import windowed
 
 # A spent iterator looks like an empty one, and takes neither a mark nor a weak reference.
 _read_iterators: deque[object] = deque(maxlen=10_000)
@@ -52,8 +52,6 @@ def extract(
     with windowed(source, window, options.get("write_disposition")):
         _claim_iterators(source)
         info = pipeline.extract(source, **options)
-        if window:
-            check_bounded(source)
 
     package = Package.find(pipeline, info.loads_ids[0])
     assert package is not None

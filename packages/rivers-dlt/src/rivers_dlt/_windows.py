@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime, time
 from typing import Any
 
+from dlt.common.schema.typing import TColumnSchema
 from dlt.extract import DltResource, DltSource
 from dlt.extract.incremental import Incremental
 
@@ -41,16 +42,27 @@ def windowed(source: DltSource, window: Window | None, disposition: Any) -> Iter
                         "would delete the other partitions. Use `merge` with a primary key."
                     )
         yield
+        if window:
+            _check_bounds(source, given)
 
 
-def check_bounded(source: DltSource) -> None:
-    """After extraction: catch a cursor that came from configuration and so got no window."""
+def _check_bounds(source: DltSource, given: set[str]) -> None:
+    """After extraction: catch what a resource reveals only as it runs."""
     for resource in source.resources.extracted:
         cursor = getattr(resource.incremental, "incremental", None)
-        if cursor is not None and cursor.end_value is None:
+        if cursor is None:
+            continue
+        if cursor.end_value is None:
             raise RefusedError(
                 f"Resource {resource.name!r} gets its cursor from configuration, too late to take "
                 "the partition's window. Declare the cursor in code."
+            )
+        end = cursor.end_value
+        if resource.name in given and _in_columns_zone(end, resource, cursor) != end:
+            sort = "without" if end.tzinfo else "with"
+            raise RefusedError(
+                f"The source may have shifted the window of resource {resource.name!r}. Give its "
+                f"cursor an initial_value {sort} a time zone, like column {cursor.cursor_path!r}."
             )
 
 
@@ -80,14 +92,32 @@ def _bounded(resource: DltResource, cursor: Incremental[Any], window: Window) ->
 
 
 def _sample(resource: DltResource, cursor: Incremental[Any]) -> object:
-    if cursor.initial_value is not None:
-        return cursor.initial_value
+    sample = cursor.initial_value
+    if sample is None:
+        kind = _declared_kind(cursor) or _column(resource, cursor).get("data_type")
+        sample = _SAMPLES.get(kind or "")
+    return _in_columns_zone(sample, resource, cursor)
+
+
+def _in_columns_zone(value: object, resource: DltResource, cursor: Incremental[Any]) -> object:
+    """With or without a zone, like the column. A database shifts a bound of the other sort."""
+    has_zone = _column(resource, cursor).get("timezone")
+    if not isinstance(value, datetime) or has_zone in (None, value.tzinfo is not None):
+        return value
+    return value.replace(tzinfo=UTC if has_zone else None)
+
+
+def _column(resource: DltResource, cursor: Incremental[Any]) -> TColumnSchema:
+    columns = resource.columns if isinstance(resource.columns, dict) else {}
+    return columns.get(cursor.cursor_path, {})
+
+
+def _declared_kind(cursor: Incremental[Any]) -> str | None:
     declared = cursor.get_incremental_value_type()
     for base, kind in ((datetime, "timestamp"), (date, "date"), (str, "text")):
         if isinstance(declared, type) and issubclass(declared, base):
-            return _SAMPLES[kind]
-    columns = resource.columns if isinstance(resource.columns, dict) else {}
-    return _SAMPLES.get(columns.get(cursor.cursor_path, {}).get("data_type") or "")
+            return kind
+    return None
 
 
 def _converter(sample: object) -> Callable[[datetime], object] | None:
