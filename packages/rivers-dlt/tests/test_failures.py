@@ -243,7 +243,8 @@ def test_a_row_that_breaks_a_contract(duck):
     assert_exact(duck, 20, "a")
 
 
-def test_a_package_that_can_neither_be_finished_nor_read_again(post):
+@pytest.mark.parametrize("way_out", ["on_pending", pytest.param("dlt", marks=needs_abort)])
+def test_a_package_that_can_neither_be_finished_nor_read_again(post, way_out):
     queue, load = Queue(rows(10)), {"on_pending": "recover"}
     shop = Shop()
     repo = post.repo(lambda: source(shop().a, plain("b", queue.drain)), load=load)
@@ -257,7 +258,10 @@ def test_a_package_that_can_neither_be_finished_nor_read_again(post):
     assert f"PendingPackageError: Load package {load_id}" in error
     assert 'on_pending="abort"' in error
 
-    load["on_pending"] = "abort"
+    if way_out == "dlt":
+        post.pipeline().abort_packages()  # as `dlt pipeline NAME abort-packages` does
+    else:
+        load["on_pending"] = "abort"
     if CAN_ABORT:
         repo.run().ok()
         assert_exact(post, 20)

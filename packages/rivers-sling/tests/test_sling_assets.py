@@ -55,12 +55,13 @@ def test_mode_overrides_the_streams(pair):
 def test_expand(pair):
     pair.add("skipped", 1)
     streams = {"app.*": {"meta": {"rivers": {"group": "g"}}}, "app.skipped": {"disabled": True}}
-    whole = SlingReplication(config(streams))
+    whole = SlingReplication(config(streams), lambda stream: stream.output_def(kinds="own"))
     expanded = pair.sling().expand(whole)
     assert [(o.name, o.group) for o in expanded.output_defs] == [
         ("app.accounts", "g"),
         ("app.invoices", "g"),
     ]
+    assert [output.kinds for output in expanded.output_defs] == [["own"]] * 2
     assert list(whole.streams) == ["app._"]
     assert pair.counts() == {}
     outcome = pair.run(expanded, "app.invoices").ok()

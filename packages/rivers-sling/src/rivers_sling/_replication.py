@@ -80,17 +80,13 @@ class SlingReplication:
 
     def _expanded(self, matches: Mapping[int, Sequence[str]]) -> "SlingReplication":
         expanded = copy.copy(self)
+        expanded._asset_def_fn = self._asset_def_fn  # `__getstate__` left it out
         expanded._define(matches)
         return expanded
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker needs only the streams, and outputs do not pickle.
         return vars(self) | {"output_defs": [], "_asset_def_fn": SlingStream.output_def}
-
-    def __copy__(self) -> "SlingReplication":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
 
 
 def streams_of(config: Config) -> list[SlingStream]:
