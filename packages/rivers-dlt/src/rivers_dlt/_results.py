@@ -69,7 +69,7 @@ class Report:
         metadata = {
             # The UI shows the first three.
             "dlt/rows_loaded": sum(n for table, n in counts.items() if table in roots),
-            "dlt/duration": rs.MetadataValue.duration(seconds),
+            "dlt/duration": rs.MetadataValue.duration(round(seconds, 3)),
             "dlt/dataset": self._dataset,
             "dlt/load_id": next((j.load_id for j, _ in reversed(loads) if j.has_rows()), None),
             "dlt/tables": _json([self._qualified(table) for table in columns]),

@@ -20,7 +20,7 @@ def metadata_of(stream: str, loads: Sequence[Load], mask: Callable[[str], str]) 
         # The UI shows the first three.
         "sling/rows_written": sum(load.rows for load in loads),
         "sling/object": next(iter(rows)) if len(rows) == 1 else None,
-        "sling/duration": rs.MetadataValue.duration(sum(load.seconds for load in loads)),
+        "sling/duration": rs.MetadataValue.duration(round(sum(load.seconds for load in loads), 3)),
         "sling/stream": mask(stream),
         "sling/row_counts": _json(rows),
     }
