@@ -29,6 +29,8 @@ ENVIRONMENTS = {
     "bundled": [*TOOLS, "rivers==0.6.*"],
     "dagster": [*TOOLS, "dagster-dlt", "dagster-sling"],
 }
+# These goals lie within the noise of one round.
+ROUNDS = {"sling-large-tables": 11, "dlt-rows": 11, "dlt-resources": 11}
 QUIET = {
     "RUNTIME__DLTHUB_TELEMETRY": "false",
     "SLING_DISABLE_TELEMETRY": "true",
@@ -128,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="prefixes of the cases to run")
     parser.add_argument("--environments", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int)
     options = parser.parse_args()
     for name, requirements in ENVIRONMENTS.items():
         folder, uv = options.environments / name, [sys.executable, "-m", "uv", "--quiet"]
@@ -141,9 +143,8 @@ def main():
         for case, measures in Bench(options.environments.resolve(), server).cases().items():
             if case.startswith(tuple(options.cases or [""])):
                 # In turns, so that a slow minute hits everyone.
-                rounds = [
-                    [measure() for measure in measures.values()] for _ in range(options.rounds)
-                ]
+                count = options.rounds or ROUNDS.get(case, 3)
+                rounds = [[measure() for measure in measures.values()] for _ in range(count)]
                 columns = dict(zip(measures, zip(*rounds, strict=True), strict=True))
                 first = statistics.median(next(iter(columns.values())))
                 for name, values in columns.items():
