@@ -27,7 +27,7 @@ _LOST_RACE = re.compile(
     r'|pq: (schema|relation|type) ".*" already exists'
 )
 _MAX_RACES = 10
-_TICK_SECONDS = 0.05
+_TICK_SECONDS = 0.2  # between looks at locks and cancellation; output wakes us at once
 
 
 @dataclass(eq=False)
