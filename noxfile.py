@@ -104,7 +104,7 @@ def next_rivers(session):
 
 @nox.session
 def benchmarks(session):
-    """About half an hour on an idle machine. See docs/benchmarks.md."""
+    """Needs an idle machine. See docs/benchmarks.md."""
     session.install("psycopg2-binary", "pytest", "duckdb", "sling-linux-amd64==1.4.11", "uv")
     environments = f"--environments={session.create_tmp()}"
     session.run("python", "benchmarks/run.py", environments, *session.posargs)
