@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -31,11 +31,12 @@ def locked(database, *tables):
 def slings():
     """The sling processes and guards of this test."""
     found = subprocess.run(["pgrep", "-f", " run -r /dev/fd/"], capture_output=True, text=True)
-    return [
-        int(pid)
-        for pid in found.stdout.split()
-        if os.path.realpath(f"/proc/{pid}/cwd") == os.getcwd()
-    ]
+    own = []
+    for pid in found.stdout.split():
+        with suppress(OSError):  # it has just ended
+            if os.readlink(f"/proc/{pid}/cwd") == os.getcwd():
+                own.append(int(pid))
+    return own
 
 
 def slow(table, seconds=60):
@@ -71,6 +72,34 @@ def test_twelve_runs_four_at_a_time_on_a_cold_start(pair, mode, rows, machines):
     for run in [spawn("jobs", f"{call}(jobs.{pair!r}, {given}, 3)") for _ in range(4)]:
         finish(run)
     assert pair.counts() == {"invoices": rows}
+
+
+@pytest.mark.parametrize("mode", [APPEND, UPSERT])
+@pytest.mark.parametrize(
+    ("before", "meanwhile"),
+    [
+        ("", "create table raw.t (id bigint, extra bigint)"),
+        ("create table raw.t (id bigint)", "alter table raw.t add extra bigint"),
+    ],
+)
+def test_another_machine_changes_the_table_first(pair, mode, before, meanwhile):
+    """Its change commits between sling's look at the table and sling's own change."""
+    pair.target.query(f"""
+        create schema raw; {before};
+        create function stall() returns event_trigger language plpgsql as $$ begin
+            perform pg_advisory_xact_lock(1) where current_query() like '%"raw"."t"%';
+        end $$;
+        create event trigger stall on ddl_command_start execute function stall()
+    """)
+    given = config({"t": {"sql": "select 1 id, 2 extra", "object": "raw.t", **mode}})
+    with ThreadPoolExecutor(1) as pool:
+        with pair.target.connect() as connection, connection.cursor() as cursor:
+            cursor.execute("select pg_advisory_xact_lock(1)")
+            run = pool.submit(pair.run, given)
+            wait_for(lambda: pair.target.waiting("Lock"))
+            cursor.execute(f"{meanwhile}; commit")
+        run.result().ok()
+    assert pair.target.query("select id, extra from raw.t") == [(1, 2)]
 
 
 def test_a_table_named_like_slings_temp_table_survives(pair):

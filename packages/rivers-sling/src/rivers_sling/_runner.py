@@ -24,7 +24,8 @@ from rivers_sling._tally import Failure, Load, Tally
 # Postgres rolled the load back because another one created or changed the same thing.
 _LOST_RACE = re.compile(
     r"could not serialize access|deadlock detected|pg_(namespace|type|class)_\w+_index"
-    r'|pq: (schema|relation|type) ".*" already exists'
+    r'|pq: (schema|relation|type|column) ".*" already exists'
+    r"|could not get column list.*\s+did not find any columns"  # created after our snapshot
 )
 _MAX_RACES = 10
 _TICK_SECONDS = 0.2  # between looks at locks and cancellation; output wakes us at once
