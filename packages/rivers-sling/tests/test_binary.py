@@ -29,3 +29,13 @@ def test_no_binary(monkeypatch):
     monkeypatch.setattr(_binary, "find_spec", lambda name: None)
     with pytest.raises(SlingError, match=THREE_WAYS):  # the download meets a closed port
         find_binary()
+
+
+def test_the_packages_own_launcher_is_no_binary(monkeypatch):
+    (launcher := Path("sling").resolve()).write_text("#!/bin/python\nfrom sling import cli\n")
+    launcher.chmod(0o755)
+    monkeypatch.delenv("SLING_BINARY", raising=False)
+    monkeypatch.setattr(_binary, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "sling.bin", SimpleNamespace(SLING_BIN=launcher))
+    with pytest.raises(SlingError, match=THREE_WAYS):
+        find_binary()

@@ -23,11 +23,18 @@ def find_binary() -> str:
     reason = ""
     for module in _modules():
         try:
-            if path := shutil.which(str(importlib.import_module(module).SLING_BIN)):
+            path = shutil.which(str(importlib.import_module(module).SLING_BIN))
+            if path and not _is_script(path):
                 return path
         except Exception as error:
             reason = f" Importing {module} failed: {error}"
     raise final(f"No sling binary was found. {_WAYS}{reason}")
+
+
+def _is_script(path: str) -> bool:
+    """When its download fails, sling 1.4 offers its own launcher, which starts itself forever."""
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
 
 
 def _modules() -> Iterator[str]:
