@@ -4,13 +4,13 @@ import argparse
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import duckdb
 from sling_linux_amd64 import SLING_BIN
@@ -126,6 +126,19 @@ def check(query, tables, rows):
         assert query(f"select count(*), count(distinct id) from raw.t{n}") == [(rows, rows)]
 
 
+def compare(case, measures, rounds):
+    """The machine's speed drifts, so contestants take turns and ratios are taken within a round."""
+    values = {name: [] for name in measures}
+    for turn in range(rounds):
+        for name in reversed(measures) if turn % 2 else measures:
+            values[name].append(measures[name]())
+    first = next(iter(values.values()))
+    for name, own in values.items():
+        ratio = median(one / other for one, other in zip(own, first, strict=True))
+        spread = f"{min(own):.3g}-{max(own):.3g}"
+        print(f"| {case} | {name} | {median(own):.3g} | {spread} | {ratio:.2f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="prefixes of the cases to run")
@@ -142,18 +155,7 @@ def main():
     with postgres.server(postgres.find_binaries()) as server:
         for case, measures in Bench(options.environments.resolve(), server).cases().items():
             if case.startswith(tuple(options.cases or [""])):
-                # In turns, so that a slow minute hits everyone.
-                count = options.rounds or ROUNDS.get(case, 3)
-                rounds = [[measure() for measure in measures.values()] for _ in range(count)]
-                columns = dict(zip(measures, zip(*rounds, strict=True), strict=True))
-                first = statistics.median(next(iter(columns.values())))
-                for name, values in columns.items():
-                    median, spread = (
-                        statistics.median(values),
-                        f"{min(values):.3g}-{max(values):.3g}",
-                    )
-                    print(f"| {case} | {name} | {median:.3g} | {spread} | {median / first:.2f} |")
-                sys.stdout.flush()
+                compare(case, measures, options.rounds or ROUNDS.get(case, 3))
 
 
 if __name__ == "__main__":
