@@ -149,6 +149,29 @@ def run_in_workers():
     Repo(daily, bystander, executor=rs.Executor.parallel(2)).run(partition="2024-01-02").ok()
 
 
+def decompose_and_drop_in_workers(house):
+    def build():
+        return source(plain("broken", lambda: 1 / 0), growing("a", lambda: rows(10)))
+
+    defined = DltSourceAssets(build())
+
+    @defined.assets()
+    def apart(context: rs.AssetExecutionContext):
+        yield from defined.load(context, house.pipeline(), decompose=True)
+
+    def other():
+        return dlt.resource([{"id": os.getpid()}], name="pid")
+
+    droppable = dlt_assets(other, house.pipeline)
+    repo = Repo(apart, droppable, executor=rs.Executor.parallel(2))
+    assert list(repo.run().failed) == ["shop_broken"]
+    assert house.ids("a") == upto(10)
+    assert house.ids("pid") not in ([], [os.getpid()])
+    repo.act("drop", droppable.output_defs[0].name).ok()
+    assert "pid" not in house.tables()
+    assert house.ids("a") == upto(10)
+
+
 def hold(house):
     def read():
         Path("holding").touch()

@@ -100,3 +100,7 @@ def test_in_the_parallel_executors_workers(duck):
     assert len(duck.ids("events")) == 16
     assert duck.ids("pid", dataset="decorated") == [1]
     assert duck.ids("events", dataset="daily") == [200, 223]
+
+
+def test_decompose_and_drop_under_the_parallel_executor(post):
+    finish(spawn("jobs", f"decompose_and_drop_in_workers(jobs.{post!r})"))

@@ -1,6 +1,7 @@
 """Runs that tests start as processes."""
 
 import os
+import sys
 import time
 from datetime import datetime
 from pathlib import Path
@@ -90,3 +91,13 @@ def run_in_workers(pair):
     assert pair.target.name not in outcome.error + outcome.log
     assert pair.ids("events") == [200, 223]
     repo.act("full_refresh", "app.events").ok()
+
+
+def define_and_watch():
+    seen = []
+    watched = ("subprocess.", "os.posix_spawn", "os.system", "socket.")
+    sys.addaudithook(lambda event, _: event.startswith(watched) and seen.append(event))
+    sling = SlingResource(connections=[SlingConnection(name="SRC", url="sqlite:///nowhere.db")])
+    rs.CodeRepository([sling_assets(config("app.* other.a"))], resources={"sling": sling})
+    assert seen == []
+    assert not {"sling", "sling_linux_amd64"} & set(sys.modules)  # `import sling` downloads

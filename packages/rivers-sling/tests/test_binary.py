@@ -7,6 +7,7 @@ from rivers.integrations.sling import SlingError
 
 from rivers_sling import _binary
 from rivers_sling._binary import find_binary
+from runs import finish, spawn
 
 THREE_WAYS = r"SLING_BINARY.*\[binary\].*download"
 
@@ -39,3 +40,7 @@ def test_the_packages_own_launcher_is_no_binary(monkeypatch):
     monkeypatch.setitem(sys.modules, "sling.bin", SimpleNamespace(SLING_BIN=launcher))
     with pytest.raises(SlingError, match=THREE_WAYS):
         find_binary()
+
+
+def test_defining_assets_downloads_and_starts_nothing():
+    finish(spawn("jobs", "define_and_watch()"))
