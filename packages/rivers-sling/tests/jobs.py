@@ -71,7 +71,9 @@ def run_in_workers(pair):
     sling = SlingResource(connections=[source, connection], max_workers=2)
     options = {"partitions_def": DAILY, "resource_key": "copier"}
     leak = {"sql": f"select '{pair.target.name}'::int", "object": "raw.leak"}
-    closed_over = SlingReplication(config({"app.accounts": None, "leak": leak}))
+    between = "at >= '{partition_start}' and at < '{partition_end}'"
+    day = {"sql": f"select * from app.events where {between}", "object": "raw.day_{partition_key}"}
+    closed_over = SlingReplication(config({"app.accounts": None, "leak": leak, "day": day}))
 
     @closed_over.assets(partitions_def=DAILY, retry=rs.RetryPolicy(1))
     def by_hand(context: rs.AssetExecutionContext, copier: SlingResource):
@@ -83,13 +85,13 @@ def run_in_workers(pair):
         by_hand, events, described, resources={"copier": sling}, executor=rs.Executor.parallel(2)
     )
     outcome = repo.run(partition="2024-01-02")
-    rows = {"app.accounts": 3, "app.events": 2, "app.invoices": 5}
+    rows = {"app.accounts": 3, "app.events": 2, "app.invoices": 5, "day": 2}
     assert outcome.each("sling/rows_written") == rows, outcome.error
     assert outcome.each("sling/total_rows") == {"app.invoices": 5}
     assert list(outcome.failed) == ["raw.leak"]
     assert '"***"' in outcome.error
     assert pair.target.name not in outcome.error + outcome.log
-    assert pair.ids("events") == [200, 223]
+    assert pair.ids("events") == pair.ids('"day_2024-01-02"') == [200, 223]
     repo.act("full_refresh", "app.events").ok()
 
 

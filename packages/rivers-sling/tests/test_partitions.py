@@ -108,8 +108,9 @@ def test_refusals(pair, stream, reason):
     assert pair.counts() == {}
 
 
-def test_variables_in_sql_where_and_object(pair):
-    add_events(pair, "timestamp")
+@pytest.mark.parametrize("kind", ["timestamptz", "timestamp", "date"])
+def test_variables_in_sql_where_and_object(pair, kind):
+    add_events(pair, kind)
     between = "at >= '{partition_start}' and at < '{partition_end}'"
     Path("q.sql").write_text(f"select * from app.events where {between}")
     streams = {
@@ -120,6 +121,18 @@ def test_variables_in_sql_where_and_object(pair):
     repo.backfill("2024-01-02", "2024-01-03").ok()
     assert pair.ids("events") == ids(2, 3)
     assert (pair.ids('"day_2024-01-02"'), pair.ids('"day_2024-01-03"')) == (ids(2), ids(3))
+
+
+@pytest.mark.parametrize(("env", "zone"), [({}, "UTC"), ({"PGTZ": "Asia/Dubai"}, "Asia/Dubai")])
+def test_only_a_stream_with_bounds_leaves_the_servers_zone(pair, env, zone):
+    sql = "select current_setting('timezone') as zone"
+    streams = {
+        "bounds": {"sql": f"{sql} where now() > '{{partition_end}} UTC'", "object": "raw.bounds"},
+        "key": {"sql": f"{sql} where now() > '{{partition_key}}'", "object": "raw.keyed"},
+    }
+    pair.repo(config(streams, env=env), partitions_def=DAILY).run(partition="2024-01-02").ok()
+    usual = env.get("PGTZ", "Asia/Tokyo")
+    assert pair.tables() == {"raw.bounds": [(zone,)], "raw.keyed": [(usual,)]}
 
 
 def test_static_keys_in_stream_names():
@@ -163,4 +176,4 @@ def test_eight_partitions_from_four_processes(pair):
 def test_in_the_parallel_executors_workers(pair):
     add_events(pair)
     finish(spawn("jobs", f"run_in_workers(jobs.{pair!r})"))
-    assert pair.counts() == {"accounts": 3, "events": 16, "invoices": 5}
+    assert pair.counts() == {"accounts": 3, "events": 16, "invoices": 5, '"day_2024-01-02"': 2}

@@ -7,7 +7,7 @@ from rivers_sling._replication import streams_of
 
 
 def plan(given, target="postgres", workers=4):
-    jobs = [Job(s.name, s.name, 0, None, s) for s in streams_of(given)]
+    jobs = [Job(s.name, s.name, 0, None, s, needs_utc=False) for s in streams_of(given)]
     batching = Batching(given, "postgres", target, migrates_schema=False)
     return [[job.name for job in b] for b in batching.split(jobs, workers)], batching.is_serial(
         jobs

@@ -57,7 +57,14 @@ class Batching:
         temps = {option(job.stream, "target_options", "table_tmp") for job in batch}
         return {target_of(job.stream) for job in batch} | set(filter(None, temps))
 
-    def writes_when_empty(self, job: Job) -> bool:
+    def variables(self, batch: Sequence[Job]) -> dict[str, str]:
+        """The settings that these jobs need, which sling takes only for a whole process."""
+        variables = {"SLING_ALLOW_EMPTY": str(any(map(self._writes_when_empty, batch))).lower()}
+        if any(job.needs_utc for job in batch):
+            variables["PGTZ"] = "UTC"
+        return variables
+
+    def _writes_when_empty(self, job: Job) -> bool:
         """Whether the job wants SLING_ALLOW_EMPTY, without which sling keeps the old rows."""
         is_harmless = {self.source_kind, self.target_kind}.isdisjoint({"file", "api"})
         return mode_of(job.stream) in REPLACING_MODES or (
@@ -68,7 +75,7 @@ class Batching:
         # A name that sling may garble in its log runs alone, where no name is needed.
         names = one.name + other.name
         is_clear = names.isprintable() and not re.search(r"%|\||://.*@|\(part-", names)
-        return is_clear and self.writes_when_empty(one) == self.writes_when_empty(other)
+        return is_clear and self.variables([one]) == self.variables([other])
 
     def _needs_one_process(self, jobs: Sequence[Job]) -> bool:
         """Hooks run once and share state; the others share a reader or reorder their streams."""

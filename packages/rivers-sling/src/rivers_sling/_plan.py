@@ -11,7 +11,14 @@ from rivers_sling._partitions import Partition, Window
 from rivers_sling._replication import SlingReplication, is_enabled, streams_of
 from rivers_sling._stream import SlingStream, is_wildcard, match_of, with_options, with_settings
 from rivers_sling._wildcards import find_matches, is_shadowed
-from rivers_sling._windows import REPLACING_MODES, check_window, fill_in, takes_window, with_window
+from rivers_sling._windows import (
+    REPLACING_MODES,
+    check_window,
+    fill_in,
+    has_bounds_in_sql,
+    takes_window,
+    with_window,
+)
 
 MODES = ("full-refresh", "truncate", "incremental", "snapshot", "backfill")
 
@@ -25,6 +32,7 @@ class Job:
     turn: int  # which of the output's partitions, where it runs for each
     window: Window | None
     stream: SlingStream = field(compare=False)
+    needs_utc: bool  # Postgres reads the zoneless bounds in its SQL in the session's zone
 
 
 class Planner:
@@ -99,17 +107,18 @@ class Planner:
             raise NothingToLoadError("it is disabled in this run's environment")
         if mode:
             entry = with_settings(entry, mode=mode)
+        needs_utc = self.source_kind == "postgres" and has_bounds_in_sql(entry)
         for turn, (filled, windows) in enumerate(fill_in(entry, partitions, self.env)):
             for stream in self._expand(self._origins[output][0], filled):
                 if mode in REPLACING_MODES:  # from 1.4.14 on, a range would leave only a slice
                     stream = with_options(stream, "source_options", range="")
                 if not (windows and takes_window(stream)):
-                    yield Job(output, stream.name, turn, None, stream)
+                    yield Job(output, stream.name, turn, None, stream, needs_utc)
                     continue
                 check_window(stream, self.source_kind, lambda s=stream: self._columns(s))  # type: ignore[misc]
                 for window in windows:
                     ranged = with_window(stream, window, self.source_kind)
-                    yield Job(output, stream.name, turn, window, ranged)
+                    yield Job(output, stream.name, turn, window, ranged, needs_utc)
 
     def _expand(self, position: int, stream: SlingStream) -> list[SlingStream]:
         if not is_wildcard(stream):

@@ -99,10 +99,8 @@ class Runner:
                     temp_tables[job] = f"rivers_tmp_{secrets.token_hex(6)}"
                     stream = with_options(stream, "target_options", table_tmp=temp_tables[job])
                 streams[job.name] = stream.config
-            variables = {}
-            if not self.planner.variable("SLING_ALLOW_EMPTY"):
-                is_wanted = any(map(self.batching.writes_when_empty, jobs))
-                variables["SLING_ALLOW_EMPTY"] = str(is_wanted).lower()
+            needed = self.batching.variables(jobs)
+            variables = {name: needed[name] for name in needed if not self.planner.variable(name)}
             config = self.planner.config | {"streams": streams}
             process = cleanup.enter_context(self.planner.cli.start(config, locks, **variables))
             self._is_waiting = False

@@ -30,6 +30,11 @@ def uses_partition(stream: SlingStream) -> bool:
     return any(_VARIABLE.search(text) for text in _texts(stream).values())
 
 
+def has_bounds_in_sql(stream: SlingStream) -> bool:
+    sql = f"{sql_of(stream)} {setting(stream, 'where')}"
+    return "{partition_start}" in sql or "{partition_end}" in sql
+
+
 def fill_in(
     stream: SlingStream, partitions: Sequence[Partition], env: Mapping[str, str]
 ) -> Iterator[tuple[SlingStream, list[Window]]]:
