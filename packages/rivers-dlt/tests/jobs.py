@@ -11,6 +11,7 @@ import pyarrow as pa
 import rivers as rs
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
 
+from rivers_dlt._session import PROGRESS_SECONDS
 from runs import Repo
 from warehouse import Queue, Shop, Warehouse, growing, plain, rows, source, upto
 
@@ -170,6 +171,37 @@ def decompose_and_drop_in_workers(house):
     repo.act("drop", droppable.output_defs[0].name).ok()
     assert "pid" not in house.tables()
     assert house.ids("a") == upto(10)
+
+
+def new_column_frames_and_progress_in_workers(house, url):
+    # Imported here, since every other process that starts from this file would wait for them.
+    import pandas as pd
+    import polars as pl
+    from dlt.sources.sql_database import sql_database
+
+    def slow():
+        time.sleep(PROGRESS_SECONDS)
+        return rows(1)
+
+    def report(names):
+        return rs.Materialization(metadata={"names": " ".join(names), "pid": os.getpid()})
+
+    @rs.Asset
+    def with_pandas(sql_database_people: pd.DataFrame) -> rs.Materialization:
+        return report(sql_database_people["name"].tolist())
+
+    @rs.Asset
+    def with_polars(sql_database_people: pl.DataFrame) -> rs.Materialization:
+        return report(sql_database_people["name"].to_list())
+
+    people = dlt_assets(lambda: sql_database(url), house.pipeline)
+    waiting = dlt_assets(lambda: source(plain("slow", slow)), house.pipeline)
+    repo = Repo(people, waiting, with_pandas, with_polars, executor=rs.Executor.parallel(2))
+    house.query("alter table people add name text default 'Ada'")
+    outcome = repo.run().ok()
+    assert outcome.each("names") == {"with_pandas": "Ada", "with_polars": "Ada"}
+    assert os.getpid() not in outcome.each("pid").values()
+    assert "Extract shop: " in outcome.log
 
 
 def hold(house):

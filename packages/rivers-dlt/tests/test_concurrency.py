@@ -104,3 +104,10 @@ def test_in_the_parallel_executors_workers(duck):
 
 def test_decompose_and_drop_under_the_parallel_executor(post):
     finish(spawn("jobs", f"decompose_and_drop_in_workers(jobs.{post!r})"))
+
+
+def test_a_new_column_frames_and_progress_under_the_parallel_executor(post):
+    post.query("create table people (id int); insert into people values (1)")
+    url = post.address.replace("postgresql", "postgresql+psycopg2")
+    finish(spawn("jobs", f"new_column_frames_and_progress_in_workers(jobs.{post!r}, {url!r})"))
+    assert post.query("select id, name from raw.people") == [(1, "Ada")]
