@@ -1,11 +1,20 @@
-"""One dlt load into DuckDB: load_dlt.py CONTESTANT RESOURCES ROWS"""
+"""One dlt load into DuckDB: load_dlt.py CONTESTANT RESOURCES ROWS
 
+Writes the seconds of each phase to figures.json.
+"""
+
+import json
 import sys
-import time
+from pathlib import Path
 
 import dlt
 
+from phases import phase, spent
+
 contestant, resources, rows = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+AROUND = "around dlt's steps"
+for step in ("extract", "normalize", "load"):
+    setattr(dlt.Pipeline, step, phase(step)(getattr(dlt.Pipeline, step)))
 
 
 def read():
@@ -25,19 +34,25 @@ def pipeline():
     return dlt.pipeline("bench", "work", destination="duckdb", dataset_name="raw")
 
 
+@phase(AROUND)
 def bare():
     pipeline().run(shop())
 
 
+@phase("rivers' run")
 def rivers():
-    import rivers as rs
-    from rivers.integrations.dlt import DltSourceAssets
-
-    defined = DltSourceAssets(shop())
+    with phase("import rivers"):
+        import rivers as rs
+    with phase("import the plugin"):
+        from rivers.integrations.dlt import DltSourceAssets
+    with phase(AROUND):
+        defined = DltSourceAssets(shop())
 
     @defined.assets()
     def assets(context: rs.AssetExecutionContext):
-        yield from defined.load(context, pipeline())
+        with phase(AROUND):
+            results = list(defined.load(context, pipeline()))
+        yield from results
 
     repo = rs.CodeRepository([assets])
     repo.resolve(rs.Storage.memory())
@@ -59,15 +74,13 @@ def define():
     from rivers.integrations.dlt import DltSourceAssets
 
     source = shop()
-    began = time.perf_counter()
+    with phase("define"):
 
-    @DltSourceAssets(source).assets()
-    def assets(context):
-        yield
-
-    print("seconds", time.perf_counter() - began)
+        @DltSourceAssets(source).assets()
+        def assets(context):
+            yield
 
 
-{"bare": bare, "ours": rivers, "bundled": rivers, "dagster": dagster, "define": define}[
-    contestant
-]()
+runs = {"bare": bare, "ours": rivers, "bundled": rivers, "dagster": dagster, "define": define}
+runs[contestant]()
+Path("figures.json").write_text(json.dumps(spent))

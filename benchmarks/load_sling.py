@@ -1,13 +1,15 @@
 """One run of replication.yaml: load_sling.py CONTESTANT [WORKERS]
 
-Prints the seconds of the run, without imports and definitions, and this process's peak memory.
+Writes the run's times, without imports and definitions, and its peak memory to figures.json.
 """
 
+import json
 import os
 import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 contestant, workers = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1
 URLS = {"SRC": os.environ["SOURCE_URL"], "TGT": os.environ["TARGET_URL"]}
@@ -62,7 +64,13 @@ def define():
 
 setups = {"bare": bare, "ours": rivers, "bundled": rivers, "dagster": dagster, "define": define}
 work = setups[contestant]()
-began = time.perf_counter()
+began, before = time.perf_counter(), os.times()
 work()
-print("seconds", time.perf_counter() - began)
-print("megabytes", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+seconds, after = time.perf_counter() - began, os.times()
+figures = {
+    "seconds": seconds,
+    "Python's processor time": sum(after[:2]) - sum(before[:2]),
+    "its children's processor time": sum(after[2:4]) - sum(before[2:4]),
+    "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+}
+Path("figures.json").write_text(json.dumps(figures))

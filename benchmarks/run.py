@@ -3,17 +3,17 @@
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import duckdb
 from sling_linux_amd64 import SLING_BIN
+
+from compare import HEADER, compare
 
 HERE = Path(__file__).resolve().parent
 PACKAGES = HERE.parent / "packages"
@@ -30,7 +30,7 @@ ENVIRONMENTS = {
     "dagster": [*TOOLS, "dagster-dlt", "dagster-sling"],
 }
 # These goals lie within the noise of one round.
-ROUNDS = {"sling-large-tables": 11, "dlt-rows": 11, "dlt-resources": 11}
+ROUNDS = {"sling-large-tables": 40, "dlt-rows": 120, "dlt-resources": 60}
 QUIET = {
     "RUNTIME__DLTHUB_TELEMETRY": "false",
     "SLING_DISABLE_TELEMETRY": "true",
@@ -45,38 +45,39 @@ class Bench:
         self.environments, self.server, self.sources = environments, server, {}
 
     def start(self, contestant, folder, script, *arguments, **variables):
-        """What the script printed, and the seconds of its whole process."""
+        """The seconds of the script's whole process, and the figures that it wrote."""
         name = "ours" if contestant == "define" else contestant
         python = self.environments / name / "bin/python"
         command = [python, HERE / script, contestant, *map(str, arguments)]
         variables = os.environ | QUIET | {"SLING_HOME_DIR": folder} | variables
         began = time.perf_counter()
         done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-        figures = {"seconds": time.perf_counter() - began}
+        seconds = time.perf_counter() - began
         assert done.returncode == 0, done.stderr[-3000:]
-        printed = re.findall(r"^(seconds|megabytes) (.*)", done.stdout, re.M)
-        return figures | {unit: float(value) for unit, value in printed}
+        return seconds, json.loads(Path(folder, "figures.json").read_text())
 
     def dlt(self, contestant, resources, rows):
         with tempfile.TemporaryDirectory() as folder:
-            figures = self.start(contestant, folder, "load_dlt.py", resources, rows)
-            if contestant != "define":
-                with duckdb.connect(f"{folder}/bench.duckdb") as loaded:
-                    check(lambda sql: loaded.sql(sql).fetchall(), resources, rows)
-        return figures["seconds"]
+            seconds, phases = self.start(contestant, folder, "load_dlt.py", resources, rows)
+            if contestant == "define":
+                return {"seconds": phases["define"]}
+            with duckdb.connect(f"{folder}/bench.duckdb") as loaded:
+                check(lambda sql: loaded.sql(sql).fetchall(), resources, rows)
+        return {"seconds": seconds, **phases, "the rest": seconds - sum(phases.values())}
 
-    def sling(self, contestant, tables, rows, workers=1, unit="seconds", **variables):
+    def sling(self, contestant, tables, rows, workers=1, memory=False, **variables):
         target = self.server.create()
         variables |= {"SOURCE_URL": self.source(tables, rows).url, "TARGET_URL": target.url}
         streams = {f"public.t{n}": {"object": f"raw.t{n}"} for n in range(tables)}
         config = {"source": "SRC", "target": "TGT", "defaults": {"mode": "full-refresh"}}
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "replication.yaml").write_text(json.dumps(config | {"streams": streams}))
-            figures = self.start(contestant, folder, "load_sling.py", workers, **variables)
+            _, figures = self.start(contestant, folder, "load_sling.py", workers, **variables)
         if contestant != "define" and "SLING_BINARY" not in variables:
             check(target.query, tables, rows)
         self.server.query(f"drop database {target.name} with (force)")
-        return figures[unit]
+        megabytes = figures.pop("megabytes")
+        return {"megabytes": megabytes} if memory else figures
 
     def chatter(self, lines):
         """The real sling cannot be made to print this much."""
@@ -87,7 +88,7 @@ class Bench:
                 f"yes 5:00PM INF {'chatter ' * 12} | head -n {lines}\n{say} execution succeeded\n"
             )
             fake.chmod(0o755)
-            return self.sling("ours", 1, 20, unit="megabytes", SLING_BINARY=str(fake))
+            return self.sling("ours", 1, 20, memory=True, SLING_BINARY=str(fake))
 
     def source(self, tables, rows):
         if (tables, rows) not in self.sources:
@@ -106,7 +107,7 @@ class Bench:
         def scaling(measure, contestant, rows):
             return {str(n): partial(measure, contestant, n, rows) for n in (100, 1000)}
 
-        memory = partial(self.sling, "ours", 1, unit="megabytes")
+        memory = partial(self.sling, "ours", 1, memory=True)
         return {
             "sling-small-tables": everyone(self.sling, 200, 20)
             | {"ours, 4 workers": partial(self.sling, "ours", 200, 20, 4)},
@@ -126,19 +127,6 @@ def check(query, tables, rows):
         assert query(f"select count(*), count(distinct id) from raw.t{n}") == [(rows, rows)]
 
 
-def compare(case, measures, rounds):
-    """The machine's speed drifts, so contestants take turns and ratios are taken within a round."""
-    values = {name: [] for name in measures}
-    for turn in range(rounds):
-        for name in reversed(measures) if turn % 2 else measures:
-            values[name].append(measures[name]())
-    first = next(iter(values.values()))
-    for name, own in values.items():
-        ratio = median(one / other for one, other in zip(own, first, strict=True))
-        spread = f"{min(own):.3g}-{max(own):.3g}"
-        print(f"| {case} | {name} | {median(own):.3g} | {spread} | {ratio:.2f} |", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="prefixes of the cases to run")
@@ -151,7 +139,7 @@ def main():
         install = ["pip", "install", "--compile-bytecode", "-p", folder, *requirements]
         subprocess.run([*uv, *install], check=True)
 
-    print("| Case | Contestant | Median | Range | Against the first |\n|---|---|---|---|---|")
+    print(HEADER)
     with postgres.server(postgres.find_binaries()) as server:
         for case, measures in Bench(options.environments.resolve(), server).cases().items():
             if case.startswith(tuple(options.cases or [""])):
