@@ -124,6 +124,15 @@ def test_json_as_python_writes_it():
     assert SlingReplication(Path("r.json")).config == given
 
 
+def test_defining_a_thousand_streams_is_quick():
+    columns = [f"column_{n}" for n in range(10)]
+    settings = {"mode": "incremental", "primary_key": "id", "update_key": "at", "select": columns}
+    given = config({f"app.t{n}": settings | {"object": f"raw.t{n}"} for n in range(1000)})
+    began = time.process_time()
+    assert len(sling_assets(given).output_defs) == 1000
+    assert time.process_time() - began < 1
+
+
 def test_other_mistakes():
     with pytest.raises(ValueError, match="has no name"):
         SlingReplication(config("a"), lambda stream: rs.AssetDef())

@@ -1,6 +1,9 @@
+from itertools import pairwise
+from pathlib import Path
+
 import pytest
 
-from loads import config
+from loads import FILES_TO_SQLITE, config, lite, query_lite, repo_of
 from rivers_sling._batches import BATCH_SIZE, Batching
 from rivers_sling._plan import Job
 from rivers_sling._replication import streams_of
@@ -36,6 +39,23 @@ def test_hooks_run_in_one_process(given):
 @pytest.mark.parametrize("target", ["sqlite", "duckdb"])
 def test_single_writers_are_serial(target):
     assert plan(config("a b"), target)[1]
+
+
+def test_sqlite_with_workers_gets_every_row():
+    for name in "abcd":
+        Path(f"{name}.csv").write_text("id\n" + "".join(f"{n}\n" for n in range(2000)))
+    streams = {f"file://{name}.csv": None for name in "abcd"}
+    repo_of(FILES_TO_SQLITE | {"streams": streams}, lite(max_workers=4)).run().ok()
+    for name in "abcd":
+        assert query_lite(f"select count(*), count(distinct id) from {name}") == [(2000, 2000)]
+
+
+def test_by_default_batches_run_one_at_a_time_in_file_order(pair):
+    names = [f"t{n}" for n in reversed(range(BATCH_SIZE + 1))]
+    sql = "select (extract(epoch from clock_timestamp()) * 1000)::bigint id"
+    pair.run(config({name: {"object": f"raw.{name}", "sql": sql} for name in names})).ok()
+    assert pair.counts() == dict.fromkeys(names, 1)
+    assert all(pair.ids(one) < pair.ids(after) for one, after in pairwise(names))
 
 
 def test_batches_run_side_by_side_into_a_new_schema(pair):
