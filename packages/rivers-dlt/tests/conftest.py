@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("soak", "warehouse")
+
+from mariadb import maria, mariadb_server  # noqa: F401
 from postgres import pg, postgres_server  # noqa: F401
 from warehouse import Warehouse
 
@@ -20,10 +23,27 @@ def duck(tmp_path):
 
 
 @pytest.fixture
+def lite(tmp_path):
+    return Warehouse(f"sqlite:///{tmp_path}/warehouse.db", str(tmp_path / "work"))
+
+
+@pytest.fixture
 def post(pg, tmp_path):  # noqa: F811
     return Warehouse(pg.url, str(tmp_path / "work"))
 
 
-@pytest.fixture(params=["duck", "post"])
+@pytest.fixture
+def my(maria, tmp_path):  # noqa: F811
+    return Warehouse(maria.url.replace("mysql", "mysql+pymysql", 1), str(tmp_path / "work"))
+
+
+@pytest.fixture(params=["duck", "post", "lite", "my"])
 def house(request):
+    """Each database on which a load is one transaction."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=[("post", "pg"), ("my", "maria")], ids=["post", "my"])
+def served(request):
+    """A warehouse on a server, and that server's database."""
+    return tuple(map(request.getfixturevalue, request.param))

@@ -1,17 +1,22 @@
 """Runs that tests start as processes, and definitions that parallel workers import."""
 
+import functools
+import importlib
+import itertools
 import os
 import signal
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest import mock
 
 import dlt
 import pyarrow as pa
 import rivers as rs
+from dlt.common.exceptions import TerminalValueError
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
 
-from rivers_dlt._session import PROGRESS_SECONDS
+from rivers_dlt._dlt.progress import PROGRESS_SECONDS
 from runs import Repo
 from warehouse import Queue, Shop, Warehouse, growing, plain, rows, source, upto
 
@@ -28,6 +33,8 @@ def shop(kind, count):
     if kind == "queue":
         queue = Queue(rows(count)[count - 10 :])
         return lambda: source(plain("a", queue.drain), growing("b", lambda: rows(count)))
+    if kind == "scd2":
+        return Shop(count, write_disposition={"disposition": "merge", "strategy": "scd2"})
     return Shop(count, write_disposition=kind, primary_key="id")
 
 
@@ -35,22 +42,70 @@ def load(house, kind, count):
     house.repo(shop(kind, count)).run().ok()
 
 
-def load_until_killed(house, kind, count, target, after, table=""):
-    """kill -9 ourselves at the first call of `target`, a method given as module:Class.name."""
+def patch(target, wrap):
+    """Wrap a function that is given as module:name or module:Class.name."""
     module, path = target.split(":")
-    owner, name = path.split(".")
-    owner = getattr(__import__(module, fromlist=[owner]), owner)
+    *owners, name = path.split(".")
+    owner = functools.reduce(getattr, owners, importlib.import_module(module))
     original = getattr(owner, name)
+    return mock.patch.object(owner, name, lambda *args, **named: wrap(original, *args, **named))
 
-    def fatal(*args, **kwargs):
-        if table not in str(args):
-            return original(*args, **kwargs)
+
+def after_each_job(then):
+    """Calls `then` with the name of each table that dlt has just written to, before COMMIT."""
+
+    def wrap(original, client, path, table, load_id):
+        original(client, path, table, load_id)
+        then(table)
+
+    return patch("rivers_dlt._dlt.jobs:run_job", wrap)
+
+
+def refuse_nested_rows(table):
+    if "__" in table:
+        raise TerminalValueError("nested rows are refused")
+
+
+def killed_at(target, after, skip=0):
+    """kill -9 ourselves at a call of `target`."""
+    calls = itertools.count()
+
+    def fatal(original, *args, **named):
+        if next(calls) < skip:
+            return original(*args, **named)
         if after:
-            original(*args, **kwargs)
+            original(*args, **named)
         return os.kill(os.getpid(), signal.SIGKILL)
 
-    setattr(owner, name, fatal)
-    load(house, kind, count)
+    return patch(target, fatal)
+
+
+def load_until_killed(house, kind, count, *moment):
+    with killed_at(*moment):
+        load(house, kind, count)
+
+
+def load_with_fast_clock(house, count, **hints):
+    class Ahead(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + timedelta(minutes=1)
+
+    later = patch(
+        "dlt.common.storages.load_package:increasing_precise_time", lambda real: real() + 60
+    )
+    with later, mock.patch("rivers_dlt._run.records.datetime", Ahead):
+        house.repo(Shop(count, **hints)).run().ok()
+
+
+def fail_in_a_custom_destination(key):
+    @dlt.destination
+    def sink(items, table):
+        raise TerminalValueError(f"POST /rows?token={key} was refused")
+
+    outcome = Repo(dlt_assets(Shop(), lambda: dlt.pipeline("sink", destination=sink))).run()
+    assert outcome.failed
+    print(outcome.stored)
 
 
 def together(parties):

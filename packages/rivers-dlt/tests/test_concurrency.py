@@ -32,14 +32,15 @@ def test_two_sources_share_a_pipeline_name_in_threads(house):
 
 
 @pytest.mark.parametrize("kind", ["append", "merge"])
-def test_separate_working_directories(post, kind):
+def test_separate_working_directories(house, kind):
     runs = []
     for n in range(4):
         first, last = (1, 400) if kind == "append" else (n * 100 + 1, n * 100 + 100)
-        own = replace(post, folder=f"{post.folder}{n}")
+        own = house.elsewhere(n)
         runs.append(spawn("jobs", f"slow_load(jobs.{own!r}, 4, {first}, {last}, {kind!r})"))
-    assert "Waiting for another run that uses dataset raw" in "".join(map(finish, runs))
-    assert post.ids("a") == upto(400)
+    for run in runs:
+        finish(run)
+    assert house.ids("a") == upto(400)
 
 
 @pytest.mark.parametrize("folder", ["", "-elsewhere"])

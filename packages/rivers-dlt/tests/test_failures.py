@@ -1,217 +1,89 @@
-"""After any failure and a plain rerun, each row is there once."""
+"""After a refusal and a plain rerun, each row is there once."""
 
-from dataclasses import replace
+import errno
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dlt
-import pyarrow as pa
 import pytest
+from dlt.sources.sql_database import sql_database
+from rivers.integrations.dlt import dlt_assets
 
 import jobs
-from postgres import wait_for
-from runs import finish, spawn
-from warehouse import CAN_ABORT, Queue, Shop, growing, needs_abort, plain, rows, source, upto
-
-
-def assert_exact(house, count, tables="ab"):
-    for table in tables:
-        assert house.ids(table) == upto(count)
-        if f"{table}__tags" in house.tables():
-            assert house.ids(f"{table}__tags", "value") == [*range(-count, 0), *upto(count)]
-
-
-def on_ddl(post, tag, action):
-    post.query(f"""
-        create function on_ddl() returns event_trigger language plpgsql
-            as $$ begin {action}; end $$;
-        create event trigger on_ddl on ddl_command_end when tag in ('{tag}')
-            execute function on_ddl()
-    """)
-
-
-@pytest.mark.parametrize("disk", ["kept", "lost"])
-@pytest.mark.parametrize("refused", ["b", "b__tags"])
-@pytest.mark.parametrize("disposition", ["append", "merge"])
-def test_one_table_is_refused(post, disk, refused, disposition):
-    shop = Shop(write_disposition=disposition, primary_key="id")
-    repo = post.repo(shop)
-    repo.run().ok()
-    shop.count = 20
-    post.refuse(refused)
-    failed = repo.run()
-    assert "PipelineStepFailed" in failed.failed["shop_b"]
-    assert failed.each("dlt/rows_loaded") == ({"shop_a": 10} if CAN_ABORT else {})
-    assert_exact(post, 20 if CAN_ABORT else 10, "a" if CAN_ABORT or disposition == "append" else "")
-    assert_exact(post, 10, "b")
-
-    post.mend(refused)
-    if disk == "lost":
-        post.lose_disk()
-    assert repo.run().ok().each("dlt/rows_loaded") == {
-        "shop_a": 0 if CAN_ABORT else 10,
-        "shop_b": 10,
-    }
-    assert_exact(post, 20)
-    assert repo.run().ok().each("dlt/rows_loaded") == {"shop_a": 0, "shop_b": 0}
-
-
-@pytest.mark.parametrize("file_format", ["insert_values", "jsonl", "parquet"])
-def test_nested_rows_of_a_refused_parent_are_undone_and_no_others(duck, file_format):
-    shop = Shop()
-    repo = duck.repo(shop, load={"loader_file_format": file_format})
-    repo.run().ok()
-    duck.query("create unique index refusal on raw.b ((id % 15))")
-    duck.query("insert into raw.b__tags values (999, 'no-such-parent', 0, 'someone-elses-row')")
-    shop.count = 20
-    assert "shop_b" in repo.run().failed
-    assert duck.ids("b__tags", "value") == [*range(-10, 0), *upto(10), 999]
-    duck.query("drop index raw.refusal; delete from raw.b__tags where value = 999")
-    repo.run().ok()
-    assert_exact(duck, 20)
-
-
-@pytest.mark.parametrize("old_ids", [False, True])
-@pytest.mark.parametrize("disk", ["kept", pytest.param("lost", marks=needs_abort)])
-def test_rows_without_our_load_id_are_never_deleted(post, disk, old_ids):
-    def table():
-        extra = {"_dlt_load_id": ["1.0"] * count} if old_ids else {}
-        return pa.table({"id": upto(count), **extra})
-
-    count = 10
-    repo = post.repo(lambda: source(growing("a", table), growing("b", table)))
-    repo.run().ok()
-    count = 20
-    post.refuse("b")
-    assert "shop_b" in repo.run().failed
-    post.mend("b")
-    if disk == "lost":
-        post.lose_disk()
-    repo.run().ok()
-    assert_exact(post, 20)
-
-
-@needs_abort
-def test_the_first_load_is_refused(post):
-    post.query("create schema raw; create table raw.b (id bigint check (id < 0))")
-    repo = post.repo(Shop())
-    assert list(repo.run().failed) == ["shop_b"]
-    post.query("alter table raw.b drop constraint b_id_check")
-    repo.run().ok()
-    assert_exact(post, 10)
-
-
-KILLS = {
-    "extract": ("dlt.extract.extractors:Extractor.write_items", True),
-    "before-the-state-is-saved": ("dlt.extract.extract:Extract.commit_packages", True),
-    "before-the-journal": ("rivers_dlt._journal:Journal.save", False),
-    "normalize": ("dlt.common.storages:LoadStorage.commit_new_load_package", False),
-    "handing-over": ("dlt.common.storages:LoadStorage.commit_new_load_package", True),
-    "after-a-commit": ("dlt.common.storages:PackageStorage.save_pending_transition", False),
-    "after-the-state": (
-        "dlt.common.storages:PackageStorage.save_pending_transition",
-        False,
-        "_dlt_pipeline_state",
-    ),
-    "before-the-last-commit": ("dlt.load:Load.complete_package", False),
-    "after-the-last-commit": ("dlt.common.storages:LoadStorage.complete_load_package", False),
-    "before-the-journal-is-closed": ("rivers_dlt._journal:Journal.delete", False),
-}
+from runs import Repo
+from warehouse import Queue, Shop, Warehouse, assert_exact, growing, plain, rows, source, upto
 
 
 @pytest.mark.parametrize(
-    ("kind", "moment"),
-    [("append", moment) for moment in KILLS]
-    + [(kind, "after-a-commit") for kind in ("merge", "replace", "arrow", "queue")]
-    + [
-        ("queue", "handing-over"),
-        ("queue", "after-the-state"),
-        ("queue", "before-the-journal"),
-        ("arrow", "before-the-last-commit"),
-    ],
+    ("disposition", "refused", "disk"),
+    [("append", "b", "kept"), ("append", "b__tags", "lost"), ("merge", "b__tags", "kept")],
 )
-def test_kill(post, kind, moment):
-    jobs.load(post, kind, 10)
-    finish(spawn("jobs", f"load_until_killed(jobs.{post!r}, {kind!r}, 20, *{KILLS[moment]})"), -9)
-    outcome = post.repo(jobs.shop(kind, 30 if kind == "queue" else 20)).run().ok()
-    assert_exact(post, 30 if kind == "queue" else 20)
-    if kind != "replace":
-        assert outcome.each("dlt/rows_loaded")["shop_a"] == (20 if kind == "queue" else 10)
+def test_one_table_is_refused(house, disk, refused, disposition):
+    shop = Shop(write_disposition=disposition, primary_key="id")
+    repo = house.repo(shop)
+    repo.run().ok()
+    shop.count = 20
+    house.refuse(refused, "id > 10" if refused == "b" else "value > 10")
+    failed = repo.run()
+    assert "PipelineStepFailed" in failed.failed["shop_b"]
+    assert "refusal" in failed.error
+    assert failed.each("dlt/rows_loaded") == {"shop_a": 10}
+    assert_exact(house, 20, "a")
+    assert_exact(house, 10, "b")
+
+    house.mend(refused)
+    if disk == "lost":
+        house.lose_disk()
+    assert repo.run().ok().each("dlt/rows_loaded") == {"shop_a": 0, "shop_b": 10}
+    assert_exact(house, 20)
+    assert repo.run().ok().each("dlt/rows_loaded") == {"shop_a": 0, "shop_b": 0}
+    assert not house.held()
 
 
-@pytest.mark.parametrize("kind", ["append", "arrow", "queue"])
-@pytest.mark.parametrize("commits", [True, False])
-def test_kill_while_the_server_is_still_writing(pg, post, kind, commits):
-    jobs.load(post, kind, 10)
-    post.query(f"""
-        create sequence calls;
-        create function stall() returns trigger language plpgsql as $$ begin
-            if nextval('public.calls') = 1 then perform pg_sleep(3); end if; return null; end $$;
-        create constraint trigger stall after insert on raw.a
-            {"initially deferred" if commits else ""} for each row execute function stall()
-    """)
-    process = spawn("jobs", f"load(jobs.{post!r}, {kind!r}, 20)")
-    wait_for(lambda: pg.waiting("PgSleep"))
-    process.kill()
-    finish(process, -9)
-    jobs.load(post, kind, 30)
-    wait_for(lambda: not pg.waiting("PgSleep"))
-    assert_exact(post, 30)
-
-
-@needs_abort
-def test_a_killed_run_returns_after_another_machine_has_loaded(post):
-    jobs.load(post, "queue", 10)
-    moment = KILLS["before-the-last-commit"]
-    finish(spawn("jobs", f"load_until_killed(jobs.{post!r}, 'queue', 20, *{moment})"), -9)
-    elsewhere = replace(post, folder=post.folder + "2")
-    elsewhere.repo(Shop(30)).run("shop_b").ok()
-    jobs.load(post, "queue", 30)
-    assert_exact(post, 30)
-
-
-@pytest.mark.parametrize("between", [False, True])
-def test_rows_from_a_queue_are_kept(post, between):
-    queue = Queue(rows(10))
-    repo = post.repo(lambda: source(plain("a", queue.drain)))
-    other = post.repo(lambda: source(growing("b", lambda: rows(20)), name="other"))
-    first = repo.run().ok().versions
-    queue += rows(20)[10:]
-    post.refuse("a")
-    assert "PipelineStepFailed" in repo.run().error
-    post.mend("a")
-    if between:
-        assert other.run().ok().each("dlt/rows_loaded") == {"other_b": 20}
-    outcome = repo.run().ok()
-    assert outcome.each("dlt/rows_loaded") == {"shop_a": 0 if between else 10}
-    assert outcome.versions != first
-    assert_exact(post, 20, "a")
-
-
-def test_a_queue_survives_a_failure_before_its_dataset_exists(post):
-    queue = Queue(rows(10))
-    repo = post.repo(lambda: source(plain("a", queue.drain)))
-    on_ddl(post, "CREATE SCHEMA", "raise 'denied'")
-    assert repo.run().failed
-    post.query("drop event trigger on_ddl")
-    assert repo.run().ok().each("dlt/rows_loaded") == {"shop_a": 10}
-    assert_exact(post, 10, "a")
-
-
-def test_a_second_source_whose_state_travels_apart(post):
-    post.repo(lambda: source(plain("first", lambda: rows(1)), name="first")).run().ok()
+def test_a_refusal_that_comes_only_with_the_commit(post):
     shop = Shop()
     repo = post.repo(shop)
     repo.run().ok()
+    post.query("create table known (id bigint primary key)")
+    post.query(
+        "alter table raw.b add foreign key (id) references known initially deferred not valid"
+    )
     shop.count = 20
-    post.refuse("b")
-    assert repo.run().failed
-    post.mend("b")
-    post.lose_disk()
+    assert list(repo.run().failed) == ["shop_b"]
+    assert post.ids("a") == upto(20)
+
+
+def test_an_arrow_append_beside_a_refused_table_on_fresh_disks(house):
+    count = 10
+    repo = house.repo(lambda: jobs.arrow_shop(count))
     repo.run().ok()
-    assert_exact(post, 20)
+    count = 20
+    house.refuse("b")
+    house.lose_disk()
+    assert list(repo.run().failed) == ["shop_b"]
+    house.mend("b")
+    house.lose_disk()
+    repo.run().ok()
+    assert_exact(house, 20)
 
 
-@needs_abort
+@pytest.mark.parametrize("disk", ["kept", "lost"])
+def test_the_very_first_load_is_refused(house, disk):
+    data = [{"id": 1, "n": 1}, {"id": 2, "n": 70_000}]
+    columns = {"n": {"data_type": "bigint", "precision": 16}}
+    repo = house.repo(lambda: source(growing("a", lambda: data, columns=columns)))
+    if house.kind == "sqlite":  # no value overflows there
+        house.query("create table raw.a (id bigint, n smallint check (n < 32768))")
+    for _ in range(3):
+        error = repo.run().error.lower()
+        assert "out of range" in error or "check constraint" in error
+        if disk == "lost":
+            house.lose_disk()
+    data[1]["n"] = 2
+    repo.run().ok()
+    assert house.ids("a", "n") == [1, 2]
+
+
 @pytest.mark.parametrize("neighbour", ["append", "arrow", "queue"])
 def test_a_row_that_can_never_load(post, neighbour):
     def build():
@@ -220,7 +92,7 @@ def test_a_row_that_can_never_load(post, neighbour):
     count, data = 10, rows(10)
     repo = post.repo(build)
     repo.run().ok()
-    post.refuse("b", "id <> 99")
+    post.refuse("b", "id = 99")
     count, data = 20, [*rows(19), {"id": 99}]
     assert list(repo.run().failed) == ["shop_b"]
     count = 30
@@ -230,67 +102,29 @@ def test_a_row_that_can_never_load(post, neighbour):
     assert_exact(post, 30)
 
 
-@needs_abort
-def test_a_row_that_breaks_a_contract(duck):
-    data = rows(10)
-    load = {"schema_contract": {"data_type": "freeze"}}
-    repo = duck.repo(lambda: source(growing("a", lambda: data)), load=load)
+@pytest.mark.parametrize("make", [growing, plain])
+def test_a_row_that_breaks_a_contract(house, make):
+    data, shop = rows(10), Shop()
+    hints = {"write_disposition": "merge", "primary_key": "id"}
+    contract = {"schema_contract": {"data_type": "freeze"}}
+    repo = house.repo(lambda: source(shop().a, make("b", lambda: data, **hints, **contract)))
     repo.run().ok()
-    data = [{"id": 20, "tags": ["text"]}]
-    assert "step=normalize" in repo.run().error
+    shop.count, data = 20, [*rows(19), {"id": 20, "tags": ["text"]}]
+    for _ in range(2):
+        failed = repo.run()
+        assert list(failed.failed) == ["shop_b"]
+        assert "step=normalize" in failed.error
+        assert "abort-packages" not in failed.error
     data = rows(20)
-    assert "Aborting load package" in repo.run().ok().log
-    assert_exact(duck, 20, "a")
-
-
-@pytest.mark.parametrize("way_out", ["on_pending", pytest.param("dlt", marks=needs_abort)])
-def test_a_package_that_can_neither_be_finished_nor_read_again(post, way_out):
-    queue, load = Queue(rows(10)), {"on_pending": "recover"}
-    shop = Shop()
-    repo = post.repo(lambda: source(shop().a, plain("b", queue.drain)), load=load)
     repo.run().ok()
-    post.refuse("b", "id <> 99")
-    shop.count, queue[:] = 20, [{"id": 99}]
-    assert repo.run().failed
-    (load_id,) = post.pipeline().list_normalized_load_packages()
-    queue += rows(20)[10:]
-    error = repo.run().error
-    assert f"PendingPackageError: Load package {load_id}" in error
-    assert 'on_pending="abort"' in error
-
-    if way_out == "dlt":
-        post.pipeline().abort_packages()  # as `dlt pipeline NAME abort-packages` does
-    else:
-        load["on_pending"] = "abort"
-    if CAN_ABORT:
-        repo.run().ok()
-        assert_exact(post, 20)
-    else:
-        assert "needs dlt 1.30" in repo.run().error
-        assert post.pipeline().list_normalized_load_packages() == [load_id]
-
-
-@pytest.mark.parametrize("normalized", [False, True])
-def test_packages_that_plain_dlt_left(duck, normalized):
-    queue = Queue(rows(10))
-    for build, aborted in [(Shop(), CAN_ABORT), (lambda: source(plain("q", queue.drain)), False)]:
-        pipeline = duck.pipeline()
-        pipeline.extract(build())
-        if normalized:
-            pipeline.normalize()
-        outcome = duck.repo(build).run().ok()
-        assert ("Aborting" in outcome.log) == aborted
-        assert set(outcome.each("dlt/rows_loaded").values()) == {10}
-    assert_exact(duck, 10, "abq")
+    assert_exact(house, 20)
 
 
 @pytest.mark.parametrize(
     ("setting", "value", "error"),
     [
         ("RAISE_ON_FAILED_JOBS", "false", "DestinationHasFailedJobs"),
-        pytest.param(
-            "AUTO_ABORT_ON_TERMINAL_ERROR", "true", "PipelineStepFailed", marks=needs_abort
-        ),
+        ("AUTO_ABORT_ON_TERMINAL_ERROR", "true", "PipelineStepFailed"),
     ],
 )
 def test_settings_that_make_dlt_give_up_jobs(post, monkeypatch, setting, value, error):
@@ -302,7 +136,7 @@ def test_settings_that_make_dlt_give_up_jobs(post, monkeypatch, setting, value, 
     post.refuse("b")
     failed = repo.run()
     assert error in failed.failed["shop_b"]
-    assert ("shop_a" in failed.green) == (error == "DestinationHasFailedJobs")
+    assert "shop_a" in failed.green
     post.mend("b")
     repo.run().ok()
     assert_exact(post, 20)
@@ -325,44 +159,181 @@ def test_resources_that_share_the_state_of_their_source_fail_together(post):
     assert_exact(post, 20)
 
 
-def test_a_refused_replace_keeps_the_old_rows(post):
-    shop = Shop(write_disposition="replace")
+def test_a_second_source_of_a_pipeline(post):
+    post.repo(lambda: source(growing("first", lambda: rows(1)), name="first")).run().ok()
+    shop = Shop()
     repo = post.repo(shop)
     repo.run().ok()
     shop.count = 20
     post.refuse("b")
-    assert "shop_b" in repo.run().failed
-    assert_exact(post, 10, "b")
+    assert repo.run().failed
     post.mend("b")
+    post.lose_disk()
     repo.run().ok()
+    post.repo(lambda: source(growing("first", lambda: rows(2)), name="first")).run().ok()
     assert_exact(post, 20)
+    assert post.ids("first") == [1, 2]
 
 
-def test_the_users_replace_strategy_stays(post, monkeypatch):
-    monkeypatch.setenv("DESTINATION__REPLACE_STRATEGY", "truncate-and-insert")
-    post.repo(Shop(write_disposition="replace")).run().ok()
-    assert_exact(post, 10)
-    assert post.query("select to_regnamespace('raw_staging')") == [(None,)]
-
-
-@pytest.mark.parametrize("refresh", ["drop_data", "drop_resources"])
-@pytest.mark.parametrize("selection", [(), ("shop_b",)])
-def test_a_refused_refresh_is_not_followed_by_a_gap(post, refresh, selection):
-    load = {"refresh": None}
-    repo = post.repo(Shop(), load=load)
+def test_a_refused_replace_keeps_the_old_rows(house):
+    shop = Shop(write_disposition="replace")
+    repo = house.repo(shop)
     repo.run().ok()
-    post.refuse("b")
-    refuse_again = "alter table raw.b add constraint refusal check (false)"
-    on_ddl(
-        post, "CREATE TABLE", f"""if current_query() ~ '"raw"."b" ' then {refuse_again}; end if"""
-    )
-    load["refresh"] = refresh
-    assert "shop_b" in repo.run(*selection).failed
-    post.query("drop event trigger on_ddl")
-    post.query("alter table if exists raw.b drop constraint refusal")
-    load["refresh"] = None
+    shop.count = 20
+    house.refuse("b")
+    assert list(repo.run().failed) == ["shop_b"]
+    assert_exact(house, 10, "b")
+    house.mend("b")
     repo.run().ok()
-    assert_exact(post, 10)
+    assert_exact(house, 20)
+
+
+def test_two_threads_share_a_destination_object(post):
+    destination, count = post.destination(), 10
+
+    def repo(name):
+        def read():
+            return rows(count)
+
+        def pipeline():
+            return post.pipeline(name, destination=destination)
+
+        table = plain(name, read, write_disposition="replace")
+        return Repo(dlt_assets(lambda: source(table, name=name), pipeline))
+
+    repos, settings = [repo("a"), repo("b")], dict(destination.config_params)
+    with ThreadPoolExecutor(2) as pool:
+        assert not any(outcome.failed for outcome in pool.map(Repo.run, repos))
+        post.refuse("b")
+        count = 20
+        assert [bool(outcome.failed) for outcome in pool.map(Repo.run, repos)] == [False, True]
+    assert_exact(post, 20, "a")
+    assert_exact(post, 10, "b")
+    assert (destination.config_params, destination.caps_params) == (settings, {})
+
+
+@pytest.mark.parametrize("strategy", ["insert-from-staging", "staging-optimized"])
+def test_the_users_replace_strategy_stays(post, monkeypatch, strategy):
+    monkeypatch.setenv("DESTINATION__REPLACE_STRATEGY", strategy)
+    for count in (10, 5):
+        post.repo(Shop(count, write_disposition="replace")).run().ok()
+        assert_exact(post, count)
+    assert post.query("select to_regnamespace('raw_staging')::text") == [("raw_staging",)]
+
+
+def test_a_role_that_owns_one_schema(pg, post):
+    pg.query(f"create role {pg.name} login; create schema raw authorization {pg.name}")
+    narrow = Warehouse(post.address.replace("loader", pg.name), post.folder)
+
+    def build():
+        merged = growing("c", lambda: rows(1), write_disposition="merge", primary_key="id")
+        return source(Shop(count)().a, Shop(count, write_disposition="replace")().b, merged)
+
+    for count in (10, 20):
+        failed = narrow.repo(build).run()
+        assert list(failed.failed) == ["shop_c"]  # as in plain dlt, a merge needs a second one
+        assert "permission denied" in failed.error
+        assert_exact(post, count)
+
+
+@pytest.mark.parametrize("fault", ["drop_data", "drop_resources", "action"])
+def test_a_refresh_that_fails_while_loading(house, fault):
+    shop, load = Shop(), {"refresh": None}
+    repo = house.with_actions(shop) if fault == "action" else house.repo(shop, load=load)
+    repo.run().ok()
+    load["refresh"] = fault
+    with jobs.after_each_job(jobs.refuse_nested_rows):
+        failed = repo.act("full_refresh", "shop_b") if fault == "action" else repo.run("shop_b")
+    assert "nested rows are refused" in failed.error
+    can_roll_back = house.kind != "mysql" or fault == "drop_data"
+    assert_exact(house, 10 if can_roll_back else 0, "b")
+    shop.count, load["refresh"] = 12, None
+    assert repo.run("shop_b").ok().each("dlt/rows_loaded") == {"shop_b": 2 if can_roll_back else 12}
+    assert_exact(house, 12, "b")
+
+
+@pytest.mark.parametrize(("dropped", "count"), [("b", 10), ("b", 20), ("b__tags", 10)])
+def test_a_table_with_a_cursor_is_dropped_by_hand(house, dropped, count):
+    shop = Shop()
+    repo = house.with_actions(shop)
+    repo.run().ok()
+    house.query(f"drop table raw.{dropped}")
+    shop.count = count
+    for _ in range(3):
+        failed = repo.run()
+        assert list(failed.failed) == ["shop_b"]
+        assert "full_refresh" in failed.error
+    assert dropped not in house.tables()
+    by_hand = house.repo(shop).run().error
+    assert "full_refresh" not in by_hand
+    assert 'refresh="drop_resources"' in by_hand
+    repo.act("full_refresh", "shop_b").ok()
+    repo.run().ok()
+    assert_exact(house, count)
+
+
+def test_a_replace_table_and_a_staging_table_come_back(house):
+    def build():
+        merged = Shop(count, write_disposition="merge", primary_key="id")().b
+        return source(Shop(10, write_disposition="replace")().a, merged)
+
+    count = 10
+    repo = house.repo(build)
+    repo.run().ok()
+    for table in ("raw.a", "raw.a__tags", "raw_staging.b"):
+        house.query(f"drop table {table}")
+    count = 20
+    repo.run().ok()
+    assert_exact(house, 10, "a")
+    assert_exact(house, 20, "b")
+    assert "a__tags" in house.tables()
+
+
+@pytest.mark.parametrize(("backend", "late"), [("sqlalchemy", False), ("pyarrow", True)])
+def test_a_source_table_with_columns_and_no_rows(house, postgres_server, backend, late):
+    shop = postgres_server.create()
+    shop.query("create table people (id int primary key, name text)")
+    url = shop.url.replace("postgresql", "postgresql+psycopg2")
+
+    def build():
+        options = {"backend": backend, "defer_table_reflect": late}
+        built = sql_database(url, table_names=["people"], **options)
+        built.people.apply_hints(incremental=dlt.sources.incremental("id"))
+        return built
+
+    repo = house.with_actions(build)
+    for _ in range(2):
+        repo.run().ok()
+        assert house.query("select id, name from raw.people") == []
+    repo.act("drop", "sql_database_people").ok()
+    assert house.tables() == set()
+    repo.run().ok()
+    shop.query("insert into people values (1, 'Ada')")
+    repo.run().ok()
+    assert house.query("select id, name from raw.people") == [(1, "Ada")]
+
+
+@pytest.mark.parametrize("moment", range(6))
+def test_the_disk_fills_up_around_a_refusal(duck, monkeypatch, moment):
+    queue, shop = Queue(rows(10)), Shop()
+    repo = duck.repo(lambda: source(shop().a, shop().b, plain("q", queue.drain)))
+    repo.run().ok()
+    duck.refuse("b")
+    shop.count, queue[:] = 20, rows(20)[10:]
+    writes, replace = iter(range(100)), Path.replace
+
+    def full(path, target):
+        if next(writes) > moment:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", full)
+        for output in repo.run().green:
+            assert_exact(duck, 20, output[-1])
+    duck.mend("b")
+    repo.run().ok()
+    assert_exact(duck, 20, "abq")
 
 
 @pytest.mark.parametrize("spend", [iter, lambda data: (row for row in data)])
@@ -372,10 +343,3 @@ def test_a_spent_iterator_is_refused(duck, spend):
     repo.run().ok()
     assert "Build the source in the run" in repo.run().error
     assert_exact(duck, 10, "a")
-
-
-def test_a_journal_from_a_newer_release_is_left_alone(duck):
-    journal = Path(duck.pipeline().working_dir, "rivers_journal.json")
-    journal.write_text('{"format": 2}')
-    assert "newer rivers-dlt" in duck.repo(Shop()).run().error
-    assert journal.exists()

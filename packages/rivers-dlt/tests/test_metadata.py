@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 
 import dlt
@@ -150,6 +152,23 @@ def test_a_destination_without_sql(tmp_path):
     assert len(list(tmp_path.glob("lake/raw/a/*"))) == 1
 
 
+def test_dlts_commands_describe_the_last_run(duck):
+    def command(verb):
+        arguments = ["-m", "dlt", "pipeline", "--pipelines-dir", duck.folder, "shop", verb]
+        return subprocess.run([sys.executable, *arguments], capture_output=True, text=True).stdout
+
+    duck.repo(Shop()).run().ok()
+    duck.lose_disk()
+    load_id = duck.repo(Shop(20)).run().ok().green["shop_a"]["dlt/load_id"]
+    info, trace = command("info"), command("trace")
+    assert "a with 2 table(s) and 2 resource state slot(s)" in info
+    assert "Has 1 completed load packages" in info
+    assert load_id in info
+    assert all(f"Step {step} COMPLETED" in trace for step in ("extract", "normalize", "load"))
+    assert f"Load package {load_id} is LOADED" in trace
+    assert duck.pipeline().last_trace.last_normalize_info.row_counts["a"] == 10
+
+
 def test_long_loads_log_their_progress_now_and_then(duck, monkeypatch):
     @dlt.resource
     def slow():
@@ -157,6 +176,6 @@ def test_long_loads_log_their_progress_now_and_then(duck, monkeypatch):
             time.sleep(0.02)
             yield row
 
-    monkeypatch.setattr("rivers_dlt._session.PROGRESS_SECONDS", 0.5)
+    monkeypatch.setattr("rivers_dlt._dlt.progress.PROGRESS_SECONDS", 0.5)
     log = duck.repo(lambda: source(slow)).run().ok().log
     assert 1 <= log.count("Extract shop: slow") <= 10

@@ -15,7 +15,7 @@ from dlt.sources.rest_api import rest_api_source
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
 
 from postgres import free_port
-from runs import Repo
+from runs import Repo, finish, spawn
 from warehouse import Shop, plain, source
 
 # Kept up here, because rivers stores the source lines around each frame of a traceback.
@@ -82,7 +82,10 @@ def test_a_key_in_the_assets_own_code(forbidden):
         "postgresql://loader:hunter2/secret#hunter3@127.0.0.1:1/db",
         "postgresql://loader:hunter2@hunter3:x@127.0.0.1:1/db",
         "postgress://loader:hunter2 hunter3@127.0.0.1:1/db",
+        "postgress://loader:hunter2%20hunter3@127.0.0.1:1/db",
+        "postgress://loader:hunter2='x\thunter3@127.0.0.1:1/db",
         "host=127.0.0.1 port=1 password=hunter2secret",
+        "host=127.0.0.1 password='hunter2 hunter3' port=1",
     ],
 )
 def test_a_password_in_a_malformed_url(url, given, monkeypatch):
@@ -103,6 +106,23 @@ def test_a_password_in_a_malformed_url(url, given, monkeypatch):
         outcome = Repo(asset).run()
     assert outcome.failed
     assert PASSWORD not in outcome.stored
+
+
+@pytest.mark.parametrize("password", [f"{PASSWORD}2 {PASSWORD}3", f"qz {PASSWORD}3"])
+def test_half_of_a_password_that_was_given_apart(duck, password):
+    given = {"drivername": "postgress", "host": "127.0.0.1", "port": 1, "database": "db"}
+    postgres = dlt.destinations.postgres(given | {"username": "loader", "password": password})
+    outcome = duck.repo(Shop(), load={"destination": postgres}).run()
+    assert "invalid dsn" in outcome.error
+    assert PASSWORD not in outcome.stored
+    assert "loader:qz" not in outcome.stored
+
+
+def test_what_dlts_logger_prints():
+    printed = finish(spawn("jobs", f"fail_in_a_custom_destination({KEY!r})"))
+    assert "Terminal exception in job" in printed
+    assert "/rows?token=***" in printed
+    assert KEY[:3] not in printed
 
 
 def test_the_error_keeps_its_type_and_attributes(duck):

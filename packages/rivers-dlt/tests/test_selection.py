@@ -58,10 +58,10 @@ def test_run_arguments_reach_dlt(duck):
     load = {"write_disposition": "replace", "loader_file_format": "parquet"}
     repo = duck.repo(Shop(), load=load)
     load_id = repo.run().ok().green["shop_a"]["dlt/load_id"]
-    assert repo.run("shop_a").ok().each("dlt/rows_loaded") == {"shop_a": 10}
-    assert duck.ids("a") == duck.ids("b") == upto(10)
     done = duck.pipeline().get_load_package_info(load_id).jobs["completed_jobs"]
     assert "parquet" in {job.job_file_info.file_format for job in done}
+    assert repo.run("shop_a").ok().each("dlt/rows_loaded") == {"shop_a": 10}
+    assert duck.ids("a") == duck.ids("b") == upto(10)
 
 
 @pytest.mark.parametrize("refresh", ["drop_sources", "drop_resources", "drop_data"])

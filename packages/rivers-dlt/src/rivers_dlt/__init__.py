@@ -1,7 +1,11 @@
-"""dlt sources as rivers assets. Import this as `rivers.integrations.dlt`."""
+"""dlt sources as rivers assets. Import this as `rivers.integrations.dlt`.
 
-from rivers_dlt._assets import dlt_assets
-from rivers_dlt._errors import PendingPackageError
-from rivers_dlt._source import DltSourceAssets, output_def
+assets = dlt_assets(my_source, lambda: dlt.pipeline("shop", destination="duckdb"))
+rs.CodeRepository([assets]).materialize()
+"""
 
-__all__ = ["DltSourceAssets", "PendingPackageError", "dlt_assets", "output_def"]
+from rivers_dlt.assets import dlt_assets
+from rivers_dlt.errors import PendingPackageError, RefusedError
+from rivers_dlt.source import DltSourceAssets, output_def
+
+__all__ = ["DltSourceAssets", "PendingPackageError", "RefusedError", "dlt_assets", "output_def"]

@@ -1,0 +1,51 @@
+"""MySQL and MariaDB, through dlt's `sqlalchemy` destination. DDL commits there."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dlt.destinations.exceptions import DatabaseException
+
+from rivers_dlt._databases.alchemy import AlchemyDatabase
+
+
+class MySQL(AlchemyDatabase):
+    dialects = ("mysql", "mariadb")
+    ddl_rolls_back = False
+
+    def is_genuine(self) -> bool:
+        # StarRocks and others lack the variable.
+        with self.connected(), suppress(DatabaseException):
+            ((version, engine),) = self.query("SELECT version(), @@default_storage_engine")
+            return engine == "InnoDB" and not re.search("TiDB|Vitess|OceanBase", version)
+        return False
+
+    @contextmanager
+    def transaction(self, *, staging: bool = False) -> Iterator[None]:
+        name = self._lock_name().hex()
+        if not self.query("SELECT GET_LOCK(%s, 0)", name)[0][0]:
+            self._log_wait()
+            while not self.query("SELECT GET_LOCK(%s, 10)", name)[0][0]:
+                pass
+        try:
+            with super().transaction():
+                self.keep_ddl()
+                yield
+        finally:
+            # A pooled connection outlives us. A lost one has freed the lock.
+            with suppress(DatabaseException):
+                self.query("SELECT RELEASE_LOCK(%s)", name)
+
+    def keep_ddl(self) -> None:
+        self.query("START TRANSACTION")  # commits, and holds for an engine in autocommit too
+
+    def prepare_followup(self, path: Path) -> None:
+        """A nested merge makes scratch tables. Make them now, when a commit does no harm."""
+        statements = []
+        for statement in path.read_text("utf-8").splitlines():
+            if re.match(r"\s*(DROP|CREATE) TABLE", statement):
+                self.query(statement)
+            else:
+                statements.append(statement)
+        path.write_text("\n".join(statements), "utf-8")

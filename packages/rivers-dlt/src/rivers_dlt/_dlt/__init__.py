@@ -1,0 +1,1 @@
+"""dlt's quirks, and every use of its private names."""

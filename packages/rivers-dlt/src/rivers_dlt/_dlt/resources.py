@@ -1,0 +1,62 @@
+"""What dlt keeps private about a resource: its parent, its pipe and its cursor."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dlt.extract import DltResource
+from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
+
+
+def lineage(resource: DltResource) -> list[DltResource]:
+    """The resource, its parent, and so on up to the one that reads the source."""
+    parent = resource._parent
+    return [resource, *(lineage(parent) if parent and not parent._pipe.is_empty else [])]
+
+
+def head(resource: DltResource) -> object:
+    """The function, list or iterator that a resource reads."""
+    return resource._pipe.gen
+
+
+def rename(resource: DltResource, name: str) -> None:
+    resource._pipe.name = name
+
+
+def cursor_of(resource: DltResource) -> Incremental[Any] | None:
+    """The resource's cursor, which dlt itself works out only when it calls the function."""
+    step: Any = resource.incremental
+    if not isinstance(step, IncrementalResourceWrapper):
+        return step  # type: ignore[no-any-return]
+    if step._from_hints:
+        return step.incremental
+    parameter = step.get_incremental_arg(inspect.signature(inspect.unwrap(resource._pipe.gen)))  # type: ignore[arg-type]
+    if parameter is None:
+        return step.incremental
+    given = (getattr(resource, "_explicit_args", None) or {}).get(parameter.name)
+    if not isinstance(parameter.default, Incremental):
+        return given if isinstance(given, Incremental) else step.incremental
+    cursor = parameter.default.merge(given if isinstance(given, Incremental) else parameter.default)
+    if given is not None and not isinstance(given, Incremental):
+        cursor.initial_value = given
+    return cursor
+
+
+def unbound_state(value: object) -> dict[str, Any] | None:
+    """If `value` is a cursor, its attributes without the generator of an earlier run."""
+    is_cursor = isinstance(value, Incremental | IncrementalResourceWrapper)
+    return vars(value) | dict.fromkeys(["_bound_pipe", "_resource_name"]) if is_cursor else None
+
+
+@contextmanager
+def cursor_replaced(resource: DltResource, cursor: Incremental[Any]) -> Iterator[None]:
+    """Give a cloned resource another cursor. Clones share the step that holds it."""
+    step = resource.incremental
+    saved = dict(vars(step))
+    resource.apply_hints(incremental=cursor)
+    try:
+        yield
+    finally:
+        vars(step).clear()
+        vars(step).update(saved)

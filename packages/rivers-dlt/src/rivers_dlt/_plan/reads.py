@@ -1,0 +1,130 @@
+"""A read of a source: what was asked for, what it brought, and what has been loaded of it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from dlt.extract import DltSource
+
+from rivers_dlt._dlt.state import SourceState
+from rivers_dlt._plan.groups import Resource
+from rivers_dlt._shared.partitions import Window
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """The part of a source that a read covers."""
+
+    start: str = ""  # of the window, as ISO text
+    end: str = ""
+    slices: tuple[str, ...] = ()  # the partition keys, without their time
+    call: int = 0  # earlier calls of `load` for the same source in this step
+
+    @property
+    def window(self) -> Window | None:
+        if not self.start:
+            return None
+        return Window(datetime.fromisoformat(self.start), datetime.fromisoformat(self.end))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    source: DltSource
+    resources: Sequence[Resource]
+    scope: Scope
+    window: Window | None  # for the cursors
+    options: Mapping[str, Any]  # of `Pipeline.extract`
+    # The resources whose rows replace those of the window's earlier runs, each with the column
+    # that tells where in the window a row lies, or "".
+    reruns: Mapping[str, str]
+
+
+class Recovery(StrEnum):
+    """What becomes of rows that did not commit."""
+
+    REREAD = "reread"  # dropped, since the next read supersedes them
+    CURSOR = "cursor"  # tried again while the cursor has not moved
+    KEYED = "keyed"  # dropped if the next read has all their keys, else loaded before it
+    KEEP = "keep"  # the source will not give them again
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Resources that share state or a table, and so commit or fail as one."""
+
+    rows: dict[str, dict[str, int]]  # resource, root table: the rows it extracted
+    tables: list[str]  # root tables
+    recovery: Recovery
+    has_position: bool  # if `before` has moved, then another run has loaded these rows
+    before: SourceState = field(default_factory=dict)
+    after: SourceState = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)  # that no other run may have changed
+    writes: dict[str, list[str]] = field(default_factory=dict)  # resource: the tables it changes
+    refresh: str | None = None  # dlt's mode of clearing the tables first
+    cursor_tables: list[str] = field(default_factory=list)
+    empty_tables: dict[str, Any] = field(default_factory=dict)  # resource: a table of no rows yet
+    reruns: dict[str, str] = field(default_factory=dict)
+    is_ranged: bool = False
+    refusals: int = 0
+
+    @property
+    def name(self) -> str:
+        return min(self.rows)
+
+    @property
+    def drops(self) -> bool:
+        return self.refresh in ("drop_resources", "drop_sources")
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return self.recovery in (Recovery.REREAD, Recovery.CURSOR)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Read:
+    id: str  # dlt's id for the extraction
+    source: str
+    dataset: str
+    groups: list[Group]
+    scope: Scope = field(default_factory=Scope)
+    known_columns: dict[str, list[str]] | None = None  # before it; None if it is not ours
+
+    def group_of(self, resource: str) -> Group | None:
+        return next((group for group in self.groups if resource in group.rows), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    id: str | None  # None if no table changed
+    read: Read  # with the groups that committed
+    table_rows: dict[str, int]
+
+
+@dataclass
+class History:
+    """What a step has done, kept from one of its attempts to the next."""
+
+    loads: list[Load] = field(default_factory=list)
+    _last_reads: dict[tuple[str, Scope], str] = field(default_factory=dict)
+
+    def note(self, read: Read) -> None:
+        for resource in resources_of(read.groups):
+            self._last_reads[resource, read.scope] = read.id
+
+    def is_own(self, read: Read) -> bool:
+        return read.id in self._last_reads.values()
+
+    def has_loaded(self, resource: str, scope: Scope) -> bool:
+        """Whether the step's last read of the resource has committed."""
+        last = self._last_reads.get((resource, scope))
+        return any(load.read.id == last and load.read.group_of(resource) for load in self.loads)
+
+
+def resources_of(groups: Iterable[Group]) -> set[str]:
+    return {resource for group in groups for resource in group.rows}
+
+
+def tables_of(groups: Iterable[Group]) -> set[str]:
+    return {table for group in groups for table in group.tables}

@@ -1,0 +1,248 @@
+"""Takes held groups to the destination: normalizes them, and commits all that it can."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from dlt.common.exceptions import TerminalException
+from dlt.common.schema import Schema
+from dlt.common.schema.utils import dlt_load_id_column
+from dlt.common.storages.load_package import create_load_id
+from dlt.pipeline.exceptions import PipelineStepFailed
+
+from rivers_dlt._databases import TransactionalDatabase
+from rivers_dlt._dlt import jobs
+from rivers_dlt._dlt.failures import as_step, load_failed, step_failed
+from rivers_dlt._dlt.packages import Package
+from rivers_dlt._dlt.pipelines import configured, load_settings, traced
+from rivers_dlt._dlt.schema import load_id_column, root_of, with_tables
+from rivers_dlt._dlt.scratch import Scratch
+from rivers_dlt._dlt.state import SOURCE_LEVEL
+from rivers_dlt._plan.reads import Group, History, Load, Recovery, tables_of
+from rivers_dlt._plan.schemas import merge, version_of
+from rivers_dlt._run.commit import Commit, Moved, Retyped, TableFailed
+from rivers_dlt._run.held import Batch, SentCommit
+from rivers_dlt._run.records import Records, Stored, id_above
+from rivers_dlt._run.reruns import rerun_tables
+from rivers_dlt._shared.retry import is_interrupt
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A group that did not commit."""
+
+    group: Group
+    error: Exception | None  # None: another run has loaded its resources since it was read
+    is_refused: bool = False  # for its content, as far as we can tell
+
+
+@dataclass(frozen=True)
+class _Normalized:
+    package: Package
+    table_rows: dict[str, int]
+    base: str
+
+
+class Delivery:
+    def __init__(
+        self, database: TransactionalDatabase, scratch: Scratch, history: History, refresh_mend: str
+    ) -> None:
+        self._database = database
+        self._scratch = scratch
+        self._history = history
+        self._refresh_mend = refresh_mend
+        self._settings = load_settings(scratch.pipeline)
+        self._own_loads: set[str] = set()
+        # What we last saw. If it is out of date, the next commit finds out.
+        self.last_seen: Stored | None = None
+
+    def stored(self, schema: Schema, *, fresh: bool = False) -> Stored:
+        if not fresh and self.last_seen and self.last_seen.source == schema.name:
+            return self.last_seen
+        with as_step(self._database.pipeline, "sync"):
+            database = self._database.for_schema(schema)
+            with database.connected():
+                self.last_seen = Records(database).read()
+        return self.last_seen
+
+    def confirm(self, batch: Batch) -> None:
+        """Ask the destination about a COMMIT whose answer never came."""
+        if not (sent := batch.manifest.sent):
+            return
+        with as_step(self._database.pipeline, "sync"):
+            database = self._database.for_schema(batch.schema)
+            # Under the lock, since the server may still be committing.
+            with database.connected(), database.transaction():
+                records = Records(database)
+                has_committed, self.last_seen = records.has_load(sent.load_id), records.read()
+        if has_committed:
+            groups = [group for group in batch.read.groups if group.name in sent.groups]
+            self._note_loaded(batch, groups, sent.load_id, sent.table_rows)
+        else:
+            batch.save(replace(batch.manifest, sent=None))
+
+    def deliver(self, batch: Batch, groups: Sequence[Group], *, is_new: bool = False) -> list[Miss]:
+        load_id = batch.id if is_new else self._later_id(batch, groups)
+        misses: list[Miss] = []
+        normalized: _Normalized | None = None
+        tries: Counter[str] = Counter()
+        while groups := self._remaining(batch, groups, misses):
+            try:
+                normalized = normalized or self._normalize(batch, groups, load_id)
+                self._commit(batch, groups, normalized)
+            except Moved as moved:
+                self.stored(batch.schema, fresh=True)
+                misses += [Miss(group, None) for group in moved.groups]
+            except Retyped:
+                self.stored(batch.schema, fresh=True)
+                normalized = None
+            except Exception as error:
+                if is_interrupt(error):
+                    raise
+                culprit = self._culprit(batch, groups, error)
+                tries[name := culprit.name if culprit else ""] += 1
+                if normalized and self._may_pass(error, tries[name]):
+                    continue
+                failure = self._failure(load_id, error, tries[name])
+                if culprit:
+                    misses.append(Miss(culprit, failure, is_refused=True))
+                elif len(groups := self._remaining(batch, groups, misses)) == 1:
+                    misses.append(Miss(groups[0], failure, is_refused=_is_terminal(error)))
+                else:
+                    self.stored(batch.schema, fresh=True)  # raises in an outage
+                    return misses + [miss for g in groups for miss in self.deliver(batch, [g])]
+        return misses
+
+    def _remaining(self, batch: Batch, groups: Sequence[Group], misses: list[Miss]) -> list[Group]:
+        self.confirm(batch)
+        missed = {miss.group.name for miss in misses}
+        return [group for group in batch.current(groups) if group.name not in missed]
+
+    def _later_id(self, batch: Batch, groups: Sequence[Group]) -> str:
+        """Each commit has an id of its own."""
+        if any(group.recovery is Recovery.KEYED for group in groups):
+            # It stays in the order of the reads, by which a newer row wins over a held one.
+            return batch.id + create_load_id().replace(".", "")
+        return id_above(max(self.stored(batch.schema).last_load, batch.id), create_load_id())
+
+    def _normalize(self, batch: Batch, groups: Sequence[Group], load_id: str) -> _Normalized:
+        stored, scratch = self.stored(batch.schema), self._scratch
+        table_rows, files = batch.manifest.table_rows, batch.jobs(groups)
+        is_ready = table_rows is not None or not files
+        with configured(scratch.pipeline):
+            schema = merge(batch.schema, batch.manifest.base, stored.schema, groups, batch.schema)
+            # A rerun finds a window's rows by their load id, which Arrow data lacks.
+            windowed = {table for group in groups for table in rerun_tables(group, batch.schema)}
+            arrow = [f for f in files if f.root in windowed and f.name.file_format == "parquet"]
+            working = _with_load_ids(schema.schema, {file.name.table_name for file in arrow})
+            folder = scratch.new_package(load_id, working, normalized=is_ready)
+        for file in files:
+            if file in arrow:
+                file.copy_with_column(folder, load_id_column(working), load_id)
+            else:
+                file.link_into(folder)
+        table_rows = dict(table_rows or {} if is_ready else scratch.normalize())
+        package = Package.find(scratch.pipeline, load_id)
+        assert package is not None
+        return _Normalized(package, table_rows, version_of(stored.schema))
+
+    def _commit(self, batch: Batch, groups: Sequence[Group], normalized: _Normalized) -> None:
+        package, scratch, began = normalized.package, self._scratch, datetime.now(UTC)
+        if not self._database.ddl_rolls_back:
+            groups = self._clear_first(batch, groups)
+        roots, load_id = tables_of(groups), package.load_id
+        files = [job for job in package.jobs() if job.root in roots]
+        rows = {
+            job.name.table_name: normalized.table_rows.get(job.name.table_name, 0) for job in files
+        }
+        sent = SentCommit(load_id=load_id, groups=[g.name for g in groups], table_rows=rows)
+        commit = Commit(
+            db=self._database.for_schema(package.schema),
+            batch=batch,
+            groups=groups,
+            jobs=files,
+            load_id=load_id,
+            base=normalized.base,
+            own_loads=self._own_loads,
+            refresh_mend=self._refresh_mend,
+        )
+
+        def load() -> object:
+            with configured(scratch.pipeline), jobs.loading(scratch.normalized_packages, load_id):
+                self.last_seen = commit.run(lambda: batch.save(replace(batch.manifest, sent=sent)))
+            if not batch.manifest.sent:
+                return None  # there was nothing to write
+            info = scratch.archive(package, files, commit.db.client, began)
+            self._database.log.info("%s", info)
+            return info
+
+        traced(scratch.pipeline, "load", load)
+        self._note_loaded(batch, groups, load_id, rows)
+
+    def _clear_first(self, batch: Batch, groups: Sequence[Group]) -> list[Group]:
+        """A DROP will commit on its own, so first commit that the rows and cursors are gone."""
+        for group in groups:
+            if group.drops and group.versions:
+                kept = () if group.refresh == "drop_sources" else (SOURCE_LEVEL,)
+                cleared = {key: was if key in kept else {} for key, was in group.before.items()}
+                stored = self.stored(batch.schema)
+                if stored.schema:
+                    self.last_seen = Commit(
+                        db=self._database.for_schema(stored.schema),
+                        batch=batch,
+                        groups=[replace(group, refresh="drop_data", after=cleared, reruns={})],
+                        jobs=[],
+                        load_id=id_above(max(stored.last_load, batch.id), create_load_id()),
+                        base=version_of(stored.schema),
+                        own_loads=self._own_loads,
+                        refresh_mend=self._refresh_mend,
+                    ).run(lambda: None)
+                    batch.update(replace(group, before=cleared, versions={}))
+        return batch.current(groups)
+
+    def _note_loaded(
+        self, batch: Batch, groups: Sequence[Group], load_id: str, table_rows: dict[str, int]
+    ) -> None:
+        if load_id not in self._own_loads:
+            self._own_loads.add(load_id)
+            read = replace(batch.read, groups=list(groups))
+            load = Load(id=load_id if table_rows else None, read=read, table_rows=table_rows)
+            self._history.loads.append(load)
+        batch.remove(groups)
+
+    def _culprit(self, batch: Batch, groups: Sequence[Group], error: Exception) -> Group | None:
+        if isinstance(error, TableFailed):
+            root = error.root
+        else:  # dlt names the file that it could not normalize
+            job_id = getattr(getattr(error, "exception", None), "job_id", None) or ""
+            root = root_of(batch.schema, job_id.partition(".")[0])
+        return next((group for group in groups if root in group.tables), None)
+
+    def _may_pass(self, error: Exception, tries: int) -> bool:
+        return not _is_terminal(error) and tries < (self._settings.raise_on_max_retries or 5)
+
+    def _failure(self, load_id: str, error: Exception, tries: int) -> Exception:
+        pipeline = self._database.pipeline
+        if isinstance(error, PipelineStepFailed):
+            return step_failed(pipeline, error.step, load_id, error.exception)
+        if isinstance(error, TableFailed):
+            if not error.path:
+                return error.error
+            return load_failed(pipeline, self._settings, load_id, error.path, tries, error.error)
+        return step_failed(pipeline, "load", load_id, error)
+
+
+def _is_terminal(error: Exception) -> bool:
+    return isinstance(error.error if isinstance(error, TableFailed) else error, TerminalException)
+
+
+def _with_load_ids(schema: Schema, names: set[str]) -> Schema:
+    column = load_id_column(schema)
+    added = {column: dlt_load_id_column() | {"name": column, "nullable": True}}
+    tables = {
+        name: table | {"columns": table["columns"] | added}
+        for name, table in schema.tables.items()
+        if name in names and column not in table["columns"]
+    }
+    return with_tables(schema, schema.tables | tables) if tables else schema

@@ -1,0 +1,141 @@
+"""Divides what an extraction brought into groups that can commit apart."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dlt.common.schema.utils import is_complete_column, normalize_table_identifiers
+from dlt.extract import DltSource
+from dlt.extract.exceptions import DataItemRequiredForDynamicTableHints
+
+from rivers_dlt._dlt.packages import Package
+from rivers_dlt._dlt.schema import is_snapshot, keys_of, root_of
+from rivers_dlt._dlt.state import SourceState, position_of, stamp_of
+from rivers_dlt._plan.groups import Resource, connected
+from rivers_dlt._plan.reads import Group, Recovery, Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extraction:
+    request: Request
+    source: DltSource  # the clone that ran
+    package: Package
+    rows: dict[str, dict[str, int]]  # by resource and root table
+    before: SourceState
+    after: SourceState
+    known_tables: set[str]
+
+    def groups(self) -> list[Group]:
+        def ties(resource: Resource) -> list[Hashable]:
+            tables = [("table", table) for table in self._tables[resource.name]]
+            return [*self._state_keys(resource), *tables]
+
+        return [self._group(members) for members in connected(self.request.resources, ties)]
+
+    def _group(self, members: Sequence[Resource]) -> Group:
+        keys = {key for resource in members for key in self._state_keys(resource)}
+        tables = {table for resource in members for table in self._tables[resource.name]}
+        with_rows = [resource for resource in members if self.rows[resource.name]]
+        stamps = {resource.name: stamp_of(self.after, resource.name) for resource in members}
+        writes = {n: list(s.tables) for n, s in stamps.items() if s.version == self.package.load_id}
+        recovery = self._recovery(with_rows)
+
+        refresh, reruns = self.request.options.get("refresh"), self.request.reruns
+        # Without a position, only the data version shows that another run has loaded since.
+        watched = [
+            resource.name
+            for resource in members
+            if resource.name in writes
+            and (refresh or not (resource.ranged or recovery is Recovery.KEEP))
+        ]
+        empty = {resource.name: self._empty_table(resource) for resource in members}
+        return Group(
+            rows={resource.name: self.rows[resource.name] for resource in members},
+            tables=sorted(tables),
+            recovery=recovery,
+            has_position=all(map(self._can_read_again, with_rows)),
+            before={key: position_of(self.before, key) for key in keys},
+            after={key: position_of(self.after, key) for key in keys},
+            versions={name: stamp_of(self.before, name).version for name in watched},
+            writes=writes,
+            refresh=refresh,
+            cursor_tables=sorted({t for resource in members for t in resource.cursor_tables}),
+            empty_tables={name: table for name, table in empty.items() if table},
+            reruns={r.name: reruns[r.name] for r in with_rows if r.name in reruns},
+            is_ranged=any(resource.ranged for resource in members),
+        )
+
+    def _recovery(self, with_rows: Sequence[Resource]) -> Recovery:
+        kinds = {self._own_recovery(resource) for resource in with_rows}
+        if kinds == {Recovery.KEYED}:
+            return Recovery.KEYED
+        if kinds & {Recovery.KEYED, Recovery.KEEP}:
+            return Recovery.KEEP
+        if kinds == {Recovery.CURSOR} and not self.request.options.get("refresh"):
+            return Recovery.CURSOR
+        return Recovery.REREAD
+
+    def _own_recovery(self, resource: Resource) -> Recovery:
+        tables = self.package.schema.tables
+        written = [tables[name] for name in self.rows[resource.name] if name in tables]
+        if all(map(is_snapshot, written)):
+            return Recovery.REREAD
+        if resource.has_cursor:
+            return Recovery.CURSOR
+        return Recovery.KEYED if all(map(keys_of, written)) else Recovery.KEEP
+
+    def _can_read_again(self, resource: Resource) -> bool:
+        by_hand = any(position_of(self.after, n) for n in self._changed & {*resource.lineage})
+        return by_hand or self._own_recovery(resource) in (Recovery.REREAD, Recovery.CURSOR)
+
+    def _empty_table(self, resource: Resource) -> Any:
+        """The table of a resource that declares its columns, and has never had a row."""
+        declared, schema = self.source.resources[resource.name], self.package.schema
+        if self.rows[resource.name] or not declared.columns:
+            return None
+        try:
+            table = normalize_table_identifiers(declared.compute_table_schema(), schema.naming)
+        except DataItemRequiredForDynamicTableHints:
+            return None
+        name = str(table["name"])
+        table["columns"] = {
+            key: column
+            for key, column in table["columns"].items()
+            if is_complete_column(column) and not key.startswith("_dlt")
+        }
+        is_loaded = name in self.known_tables and not self.request.options.get("refresh")
+        may_create = schema.resolve_contract_settings_for_table(name, table)["tables"] == "evolve"
+        return table if table["columns"] and may_create and not is_loaded else None
+
+    def _state_keys(self, resource: Resource) -> set[str]:
+        # State that belongs to no one resource, such as the source's own, ties them all.
+        return self._changed.intersection(resource.lineage) | resource.positions | self._unowned
+
+    @cached_property
+    def _changed(self) -> set[str]:
+        keys = self.before | self.after
+        return {k for k in keys if position_of(self.before, k) != position_of(self.after, k)}
+
+    @cached_property
+    def _unowned(self) -> set[str]:
+        return self._changed.difference(*(resource.lineage for resource in self.request.resources))
+
+    @cached_property
+    def _tables(self) -> dict[str, set[str]]:
+        """The root tables of each resource."""
+        package = self.package
+        tables = {
+            resource.name: {
+                root_of(package.schema, table)
+                for table in (*resource.tables, *self.rows[resource.name])
+            }
+            for resource in self.request.resources
+        }
+        # Not every job has counted rows, and a refresh may clear tables of no resource.
+        touched = {*(job.root for job in package.jobs()), *package.cleared_roots}
+        for root in touched.difference(*tables.values()):
+            owner = package.schema.tables.get(root, {}).get("resource")
+            for name in [owner] if owner in tables else tables:
+                tables[name].add(root)
+        return tables

@@ -1,0 +1,190 @@
+"""Loads through dlt's own loader, where we cannot test a transaction of ours.
+
+It deletes no rows, moves no job files and changes no setting, so it is never worse than dlt.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from dlt.common import json
+from dlt.common.schema import Schema
+from dlt.common.storages import FileStorage
+from dlt.pipeline.exceptions import PipelineStepFailed
+from pydantic import TypeAdapter
+
+from rivers_dlt._databases import Database
+from rivers_dlt._dlt.packages import FAILED, Package
+from rivers_dlt._dlt.pipelines import own_folder, reread, sync
+from rivers_dlt._dlt.schema import is_repeatable
+from rivers_dlt._dlt.state import SourceState, source_state
+from rivers_dlt._dlt.versions import CAN_ABORT
+from rivers_dlt._plan.reads import History, Load, Read, Request, resources_of
+from rivers_dlt._run.extract import extract
+from rivers_dlt._run.foreign import Journal, guess_groups
+from rivers_dlt._run.loader import Mends
+from rivers_dlt._shared.retry import is_interrupt
+from rivers_dlt.errors import PendingPackageError, RefusedError
+
+_LAST_READ = "read.json"
+_UPGRADE = "upgrade to dlt 1.30 or later"
+
+
+class PlainLoader:
+    replaces_windows = False
+
+    def __init__(self, database: Database, history: History, mends: Mends) -> None:
+        self._database = database
+        self.history = history
+        self._pipeline = database.pipeline
+        self._source = database.client.schema.name
+        self._log = database.log
+        self._mends = (
+            mends if CAN_ABORT else replace(mends, discard=f"{_UPGRADE}, and {mends.discard}")
+        )
+        self._is_synced = False
+
+    @property
+    def database(self) -> Database:
+        # The dataset can depend on the default schema, which the first extraction sets.
+        return self._database.for_schema(self._database.client.schema)
+
+    def view(self) -> tuple[SourceState, Schema | None]:
+        pipeline = self._pipeline
+        if not self._is_synced and not pipeline.has_pending_data:  # syncing could wipe it
+            sync(pipeline)
+            self._is_synced = True
+        return source_state(pipeline.state, self._source), pipeline.schemas.get(self._source)
+
+    def held_with(self, resources: Collection[str]) -> set[str]:
+        # dlt can only abort everything that is pending.
+        return {
+            name if read.source == self._source else f"{read.source}.{name}"
+            for _, read in self._pending()
+            for group in read.groups
+            for name, rows in group.rows.items()
+            if rows
+        }
+
+    def discard(self, resources: Collection[str]) -> None:
+        if Package.pending(self._pipeline):
+            if not CAN_ABORT:
+                raise RefusedError(f"Only a later dlt can rewind the cursors: {_UPGRADE}.")
+            self._abort()
+
+    def recover(self, cleared: Collection[str] = ()) -> None:
+        pipeline, dataset = self._pipeline, self._pipeline.dataset_name
+        if not (packages := Package.pending(pipeline)):
+            Journal.delete(pipeline)
+            return
+        pending = self._pending()
+        if CAN_ABORT and self._is_safe_to_abort(packages, pending):
+            self._abort()
+            return
+        journal = Journal.read(pipeline, is_needed=True)
+        self._check_journal(journal, packages)
+        self._log.info("Finishing load package %s of an earlier run.", packages[0].load_id)
+        owner = journal or next((read for _, read in pending), None)
+        reread(pipeline, owner.dataset if owner else dataset)
+        try:
+            self._finish([read for _, read in pending])
+            Journal.delete(pipeline)
+        except PipelineStepFailed as error:
+            if is_interrupt(error) or not (packages := Package.pending(pipeline)):
+                raise
+            if not (CAN_ABORT and cleared and self.held_with(cleared).issubset(cleared)):
+                raise self._mends.stuck(packages[0].load_id, error.exception) from error
+            self._abort()
+        finally:
+            reread(pipeline, dataset)
+
+    def load(self, request: Request) -> list[Exception]:
+        self.recover()  # an earlier request of this step may have failed
+        read, _ = extract(self._pipeline, request)
+        self.history.note(read)
+        folder = own_folder(self._pipeline)
+        folder.mkdir(exist_ok=True)
+        FileStorage.save_atomic(str(folder), _LAST_READ, json.typed_dumpb(asdict(read)), "b")
+        self._finish([read])
+        return []
+
+    def _finish(self, reads: Sequence[Read]) -> None:
+        pipeline = self._pipeline
+        normalized = pipeline.normalize() if pipeline.list_extracted_load_packages() else None
+        info = pipeline.load() if pipeline.list_normalized_load_packages() else None
+        for read in reads:
+            package = Package.find(pipeline, read.id)  # dlt deletes one that is empty
+            if package and package.status != "loaded":
+                continue
+            jobs = package.jobs() if package else []
+            failed = {job.root for job in jobs if job.state == FAILED}
+            groups = [group for group in read.groups if not failed.intersection(group.tables)]
+            rows = {
+                table: written.items_count
+                for metrics in (normalized.metrics.get(read.id, ()) if normalized else ())
+                for table, written in metrics["table_metrics"].items()
+            }
+            has_rows = any(any(group.rows.values()) or group.writes for group in groups)
+            load_id = read.id if has_rows else None
+            loaded = replace(read, groups=groups)
+            self.history.loads.append(Load(id=load_id, read=loaded, table_rows=rows))
+        if info:
+            self._log.info("%s", info)
+            info.raise_on_failed_jobs()
+
+    def _pending(self) -> list[tuple[Package, Read]]:
+        """The pending packages that hold rows."""
+        last = None
+        with suppress(OSError, ValueError):  # it only describes; the package has the rows
+            stored = (own_folder(self._pipeline) / _LAST_READ).read_bytes()
+            last = TypeAdapter(Read).validate_python(json.typed_loadb(stored))
+        pending = []
+        for package in Package.pending(self._pipeline):
+            if last and last.id == package.load_id:
+                pending.append((package, last))
+            elif groups := guess_groups(package, {}, {}, is_alone=True):
+                source, dataset = package.schema.name, self._pipeline.dataset_name or ""
+                read = Read(id=package.load_id, source=source, dataset=dataset, groups=groups)
+                pending.append((package, read))
+        return pending
+
+    def _is_safe_to_abort(
+        self, packages: Sequence[Package], pending: Sequence[tuple[Package, Read]]
+    ) -> bool:
+        # A package of state alone, first in line, belongs to rows that are loaded.
+        if not pending or pending[0][0].load_id != packages[0].load_id:
+            return False
+        for package, read in pending:
+            if package.refresh or not all(group.can_be_read_again for group in read.groups):
+                return False
+            # Elsewhere than in a database, any table may append.
+            for job in package.jobs():
+                may_repeat = self._database.has_sql and is_repeatable(
+                    package.schema.tables[job.root]
+                )
+                if job.was_tried and not may_repeat:
+                    return False
+        return True
+
+    def _check_journal(self, journal: Journal | None, packages: Sequence[Package]) -> None:
+        """0.1.0 changed packages and the replace strategy, which dlt's loader cannot know."""
+        if not journal:
+            return
+        is_staged = self._database.has_sql and any(
+            package.has_begun and package.schema.tables[job.root]["write_disposition"] == "replace"
+            for package in packages
+            for job in package.jobs()
+        )
+        if is_staged or any(family.failed for family in journal.families):
+            raise PendingPackageError(
+                f"rivers-dlt 0.1.0 left load package {journal.load_id} half done. Finish it with "
+                f"one run of that version, or give its rows up: {self._mends.discard}."
+            )
+
+    def _abort(self) -> None:
+        names = resources_of(group for _, read in self._pending() for group in read.groups)
+        self._log.info("Aborting load package of %s, and rewinding.", ", ".join(sorted(names)))
+        dataset = self._pipeline.dataset_name
+        self._pipeline.abort_packages()
+        Journal.delete(self._pipeline)
+        reread(self._pipeline, dataset)

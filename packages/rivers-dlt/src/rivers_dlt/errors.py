@@ -1,0 +1,11 @@
+"""The errors that the plugin adds to dlt's own."""
+
+from dlt.common.exceptions import TerminalException
+
+
+class PendingPackageError(RuntimeError):
+    """Rows of an earlier run can neither be loaded nor be read again from their source."""
+
+
+class RefusedError(ValueError, TerminalException):
+    """The load, as it was asked for, would lose or repeat rows."""
