@@ -1,5 +1,7 @@
 """Checks. `nox` runs the default selection, and `nox --list` shows the whole matrix."""
 
+import os
+
 import nox
 
 PACKAGES = ["rivers-dlt", "rivers-sling"]
@@ -13,7 +15,7 @@ nox.options.error_on_missing_interpreters = False
 nox.options.sessions = [
     "lint",
     "types",
-    f"dlt({DLT_VERSIONS[0]})",
+    "oldest_dlt",
     f"dlt({DLT_VERSIONS[-1]})",
     "sling",
     "together",
@@ -33,24 +35,25 @@ def group(package):
     return f"--group=packages/{package}/pyproject.toml:test"
 
 
-def pytest(session, folder):
+def pytest(session, folder, *options):
+    parallel = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
     with session.chdir(folder):
-        session.run(
-            "pytest", "--quiet", "--numprocesses=auto", "--maxprocesses=4", *session.posargs
-        )
+        session.run("pytest", "--quiet", *parallel, *options, *session.posargs)
 
 
-def test_package(session, package, *requirements):
+def test_package(session, package, *requirements, options=()):
     """In an environment that holds only this package."""
     install(session, f"--reinstall-package={package}", path(package), group(package), *requirements)
-    pytest(session, f"packages/{package}")
+    pytest(session, f"packages/{package}", *options)
 
 
 @nox.session
 def lint(session):
-    session.install("ruff")
+    session.install("ruff", "import-linter")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    sources = os.pathsep.join(f"packages/{package}/src" for package in PACKAGES)
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": sources})
 
 
 @nox.session
@@ -64,6 +67,27 @@ def types(session):
 def dlt(session, version):
     """rivers-dlt against one dlt version."""
     test_package(session, "rivers-dlt", f"dlt=={version}.*")
+
+
+@nox.session
+def oldest_dlt(session):
+    """The tests that depend most on dlt's version, against the oldest."""
+    options = ["-k", "quick or upgrade or other_destinations"]
+    test_package(session, "rivers-dlt", f"dlt=={DLT_VERSIONS[0]}.*", options=options)
+
+
+@nox.session
+@nox.parametrize("package", PACKAGES, ids=PACKAGES)
+def quick(session, package):
+    """The tier that takes under two minutes."""
+    test_package(session, package, options=["-m", "quick"])
+
+
+@nox.session
+@nox.parametrize("package", PACKAGES, ids=PACKAGES)
+def soak(session, package):
+    """Random faults, for a long time. SOAK_SEED picks other ones."""
+    test_package(session, package, options=["-m", "long", "-rP", "--show-capture=stdout"])
 
 
 @nox.session

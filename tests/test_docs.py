@@ -87,7 +87,7 @@ def test_the_reference_has_every_signature_and_metadata_key(tool):
     }
     text = (ROOT / f"docs/{tool}-reference.md").read_text()
     assert {*re.findall(r"^#+ `(.*)`$", text, re.M)} == {heading_of(*i) for i in public.items()}
-    source = "".join(path.read_text() for path in Path(module.__file__).parent.glob("*.py"))
+    source = "".join(path.read_text() for path in Path(module.__file__).parent.rglob("*.py"))
     assert {*re.findall(rf"`({tool}/\w+)`", text)} == {*re.findall(rf'"({tool}/\w+)"', source)}
 
 

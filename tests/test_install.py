@@ -23,7 +23,7 @@ def probe(tool):
     @rs.Asset(name=tool)
     def asset() -> rs.Materialization:
         module = importlib.import_module(f"rivers.integrations.{tool}")
-        owner = getattr(module, f"{tool}_assets").__module__
+        owner = getattr(module, f"{tool}_assets").__module__.partition(".")[0]
         with open(tool, "w") as file:
             print(owner, os.getpid() != PARENT, file=file)
         return rs.Materialization()
@@ -94,7 +94,7 @@ def test_install_and_remove(sources, installer, kind):
     run(*install, *(requirement(sources, kind, tool) for tool in TOOLS))
     run(python, "-c", IN_WORKERS)
     for tool in TOOLS:
-        assert Path(tool).read_text().split() == [f"rivers_{tool}._assets", "True"]
+        assert Path(tool).read_text().split() == [f"rivers_{tool}", "True"]
     run(*remove, "rivers-dlt")
     assert origins() == ["dlt.py", "rivers_sling"]
     run(*remove, "rivers-sling")
@@ -154,4 +154,4 @@ def test_the_change_proposed_to_rivers(sources):
     (site / "rivers_dlt.pth").unlink()
     shutil.rmtree(site / "rivers/integrations/dlt")
     check = "from rivers.integrations.dlt import dlt_assets as f; print(f.__module__)"
-    assert run(python, "-c", check).strip() == "rivers_dlt._assets"
+    assert run(python, "-c", check).strip() == "rivers_dlt.assets"

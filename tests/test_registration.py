@@ -8,16 +8,19 @@ from project import ROOT, TOOLS, run
 
 SHARED = [
     "hook/finder.py",
-    "src/rivers_{}/_masking.py",
-    "src/rivers_{}/_partitions.py",
-    "src/rivers_{}/_retry.py",
+    *{
+        f"src/rivers_{{}}/_shared/{path.name}"
+        for path in ROOT.glob("packages/*/src/*/_shared/*.py")
+    },
+    "tests/faults.py",
+    "tests/mariadb.py",
     "tests/postgres.py",
     "tests/runs.py",
     "LICENSE",
 ]
 
 
-@pytest.mark.parametrize("path", SHARED)
+@pytest.mark.parametrize("path", sorted(SHARED))
 def test_shared_files_are_identical(path):
     one, other = (ROOT / f"packages/rivers-{tool}" / path.format(tool) for tool in TOOLS)
     assert one.read_bytes() == other.read_bytes()

@@ -18,7 +18,7 @@ jobs:
       - uses: actions/checkout@v5
       - id: list
         run: |
-          matrix=$(pipx run nox --list --json --keywords 'not benchmarks and not next_rivers' |
+          matrix=$(pipx run nox --list --json --keywords 'not (benchmarks or next_rivers or soak or quick)' |
             jq -c 'map({session, python: (.python // "3.11")})')
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
 
@@ -33,6 +33,8 @@ jobs:
         include: ${{ fromJSON(needs.sessions.outputs.matrix) }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the upgrade tests build an earlier commit
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}

@@ -47,3 +47,16 @@ def house(request):
 def served(request):
     """A warehouse on a server, and that server's database."""
     return tuple(map(request.getfixturevalue, request.param))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The quick tier: what needs no server and no second process."""
+    slow_modules = ("concurrency", "kills", "soak", "upgrade", "secrets")
+    for item in items:
+        parameters = getattr(item, "callspec", None) and item.callspec.params
+        needs_server = {"pg", "maria", "postgres_server", "served"} & set(item.fixturenames)
+        is_other = parameters and parameters.get("house", "duck") != "duck"
+        is_slow = item.module.__name__.endswith(slow_modules) or item.get_closest_marker("long")
+        if not (needs_server or is_other or is_slow):
+            item.add_marker("quick")

@@ -31,7 +31,7 @@ def content(table, now):
         return [{"id": n, "v": n // 2} for n in range(2, 2 * now + 2)]
     if table in ("stock", "history"):  # they shrink too
         return [{"id": n, "v": now - (now + n) % 2} for n in range(3 + now % 3)]
-    return [{"id": n, "v": now - (now + n) % 3} for n in range(3 + now // 5)]
+    return [{"id": n, "v": max(now - (now + n) % 3, 5 * n - 10)} for n in range(3 + now // 5)]
 
 
 def take_from_queue(folder, taken):

@@ -23,8 +23,8 @@ def test_first_second_and_idle_run(house):
     assert columns["order_items"]["id"] == columns["order_items__tags"]["value"] == "bigint"
     assert first == {
         "dlt/rows_loaded": 3,
-        "dlt/dataset": "raw",
-        "dlt/tables": ["raw.order_items", "raw.order_items__tags"],
+        "dlt/dataset": house.dataset,
+        "dlt/tables": [f"{house.dataset}.order_items", f"{house.dataset}.order_items__tags"],
         "dlt/row_counts": {"order_items": 3, "order_items__tags": 6},
         "dlt/new_tables": ["order_items", "order_items__tags"],
         "dlt/new_columns": {},

@@ -59,7 +59,6 @@ def lake():
     return dlt.pipeline("lake", destination=bucket, dataset_name="raw")
 
 
-@pytest.mark.quick
 def test_a_custom_destination_fails_in_its_third_batch(run):
     got, outage = [], [True]
 

@@ -1,4 +1,4 @@
-"""A throwaway Postgres server. Identical in rivers-dlt and rivers-sling."""
+"""A throwaway Postgres server. Identical in both packages."""
 
 import glob
 import os
@@ -76,6 +76,10 @@ class Database:
         name = f"test_{uuid.uuid4().hex}"
         self.query(f"create database {name}")
         return Database(self.port, name)
+
+    def cut_connections(self):
+        others = f"datname = '{self.name}' and pid <> pg_backend_pid()"
+        return self.query(f"select pg_terminate_backend(pid) from pg_stat_activity where {others}")
 
     def waiting(self, event):
         """How many sessions wait for this kind of event, such as Lock or PgSleep."""

@@ -12,7 +12,7 @@ from rivers.integrations.sling import SlingConnection, SlingError, SlingResource
 
 from loads import config, repo_of
 from postgres import PASSWORD
-from rivers_sling._masking import Masker
+from rivers_sling._shared.masking import Masker
 
 # Kept up here, because rivers stores the source lines around each frame of a traceback.
 SECRET = "hunter"

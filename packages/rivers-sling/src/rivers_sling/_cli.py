@@ -14,8 +14,8 @@ from rivers_sling._connection import SlingConnection, resolve, type_of
 from rivers_sling._document import Config
 from rivers_sling._errors import SlingError, shorten
 from rivers_sling._log import parse
-from rivers_sling._masking import Masker, secrets_in
 from rivers_sling._process import Process
+from rivers_sling._shared.masking import Masker, secrets_in
 
 _FILE_TYPES = {"file", "local", "s3", "gs", "azure", "abfs", "gdrive", "ftp", "sftp", "http"}
 _BY_URL = "RIVERS_CONNECTION"

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, SecretStr, field_validator, model_validator
 
 from rivers_sling._errors import RefusedError
-from rivers_sling._masking import MIN_LENGTH, is_secret_name, secrets_in
+from rivers_sling._shared.masking import MIN_LENGTH, is_secret_name, secrets_in
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
 _PROCESS_VARIABLE = re.compile(

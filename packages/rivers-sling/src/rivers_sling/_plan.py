@@ -7,8 +7,8 @@ from functools import cached_property
 from rivers_sling._cli import Cli
 from rivers_sling._document import Config, expand_variables
 from rivers_sling._errors import RefusedError
-from rivers_sling._partitions import Partition, Window
 from rivers_sling._replication import SlingReplication, is_enabled, streams_of
+from rivers_sling._shared.partitions import Partition, Window
 from rivers_sling._stream import SlingStream, is_wildcard, match_of, with_options, with_settings
 from rivers_sling._wildcards import find_matches, is_shadowed
 from rivers_sling._windows import (

@@ -11,7 +11,7 @@ import rivers as rs
 
 from rivers_sling._document import Config, Document
 from rivers_sling._errors import is_passing
-from rivers_sling._retry import multi_asset
+from rivers_sling._shared.retry import multi_asset
 from rivers_sling._stream import SlingStream, is_wildcard, match_of, setting, sql_of
 
 ReplicationSource = str | os.PathLike[str] | Mapping[str, Any]

@@ -10,11 +10,11 @@ from pydantic_settings import SettingsConfigDict
 
 from rivers_sling._cli import Cli
 from rivers_sling._connection import SlingConnection
-from rivers_sling._partitions import partitions_of
 from rivers_sling._plan import NothingToLoadError, Planner
 from rivers_sling._replication import SlingReplication, is_enabled
-from rivers_sling._retry import remember
 from rivers_sling._run import Run
+from rivers_sling._shared.partitions import partitions_of
+from rivers_sling._shared.retry import remember
 from rivers_sling._stream import is_wildcard
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from rivers_sling._batches import SINGLE_WRITERS, Batching
 from rivers_sling._cancel import Cancellation
 from rivers_sling._errors import SlingError, list_causes
-from rivers_sling._partitions import Partition
 from rivers_sling._plan import Job, Planner
 from rivers_sling._results import description_of, metadata_of
 from rivers_sling._runner import Runner
+from rivers_sling._shared.partitions import Partition
 from rivers_sling._steplog import StepLog
 from rivers_sling._stream import mode_of
 from rivers_sling._tally import Failure, Load

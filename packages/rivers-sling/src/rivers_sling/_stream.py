@@ -9,7 +9,7 @@ from typing import Any
 import rivers as rs
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from rivers_sling._masking import Masker
+from rivers_sling._shared.masking import Masker
 
 
 class _Meta(BaseModel):

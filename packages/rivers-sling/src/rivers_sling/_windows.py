@@ -6,7 +6,7 @@ from datetime import datetime, time, timedelta
 
 from rivers_sling._document import PARTITION_VARIABLES
 from rivers_sling._errors import RefusedError
-from rivers_sling._partitions import Partition, Window, windows_of
+from rivers_sling._shared.partitions import Partition, Window, windows_of
 from rivers_sling._stream import (
     SlingStream,
     mode_of,

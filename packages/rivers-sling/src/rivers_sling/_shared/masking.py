@@ -1,4 +1,4 @@
-"""Replaces secrets in text with `***`. Identical in rivers-dlt and rivers-sling."""
+"""Replaces secrets in text with `***`."""
 
 import json
 import re
@@ -14,7 +14,8 @@ _SECRET_NAME = re.compile(
     r"|(?:^|[_-])(?:pass|sig|sas)(?:$|[_-])|(?<!primary_)(?<!update_)(?<!merge_)key(?:_id)?$",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"://[^\s:/]*:(\S+)@")
+# Up to the `@`, or, in a URL that is cut short, whatever is no port.
+_URL_PASSWORD = re.compile(r"""://[^\s:/\[]*:(\S+(?=@)|(?!\d+(?![^\s/?"'`,;:.)]))[^\s/"]+)""")
 _GO_VERB = re.compile(r"%[-+# 0]*\d*(?:\.\d*)?(.)", re.DOTALL)
 
 
@@ -38,13 +39,18 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
 
 def _connection_string_secrets(text: str) -> Iterator[str]:
     # No URL parser: the strings that leak are the ones that do not parse.
-    if found := re.match(r"(?:[^@]*?/+)?[^:/]*:(?!//)(.+)@", text, re.DOTALL):
+    with_host = re.match(r"(?:[^@]*?/+)?[^:/]*:(?!//)(.+)@", text, re.DOTALL)
+    if found := with_host or _URL_PASSWORD.search(text):
         yield found[1]
-        # A parser that trips over one of these characters quotes what came before or after.
-        yield from (part for part in re.split(r"[/?#@:]", found[1]) if len(part) >= MIN_LENGTH)
-    for name, value in re.findall(r"(?:^|[?&; ])([\w-]+)=([^&; ]+)", text):
+        yield from _pieces(found[1], r"[/?#@:]")
+    for name, value in re.findall(r"(?:^|[?&; ])([\w-]+)=(.+?)(?=[&;]| [\w-]+=|$)", text):
         if is_secret_name(name):
-            yield value
+            yield value.strip("'\"")
+
+
+def _pieces(secret: str, separators: str) -> list[str]:
+    """A parser that trips over a separator quotes what came before or after it."""
+    return [piece for piece in re.split(separators, secret) if len(piece) >= MIN_LENGTH]
 
 
 class Masker:
@@ -74,8 +80,9 @@ class Masker:
 
 
 def _spellings(secret: str) -> Iterator[str]:
-    lines = (line.strip() for line in re.split(r"[\r\n]|\\n", secret))
-    for text in {secret, unquote(secret), *(line for line in lines if len(line) >= MIN_LENGTH)}:
+    lines = _pieces(secret.strip(), r"\s*(?:[\r\n]|\\n)\s*")
+    words = _pieces(unquote(secret), r"\s")
+    for text in {secret, unquote(secret), *lines, *words}:
         escaped = json.dumps(text, ensure_ascii=False)[1:-1]
         yield from (escaped, json.dumps(text)[1:-1], repr(text)[1:-1])
         yield re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", escaped)  # Go's JSON

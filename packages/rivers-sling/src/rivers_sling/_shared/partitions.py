@@ -1,4 +1,4 @@
-"""The partitions of a run and their time windows. Identical in rivers-dlt and rivers-sling."""
+"""The partitions of a run and their time windows."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ class Window:
 class Partition:
     key: str
     window: Window | None
+    slice: str = ""  # the key without its time, such as a tenant
 
 
 def partitions_of(context: rs.PartitionContext | None) -> list[Partition]:
@@ -30,7 +31,7 @@ def partitions_of(context: rs.PartitionContext | None) -> list[Partition]:
     if context is None:
         return []
     keys = dict.fromkeys(single for key in context.keys for single in _split(key))
-    return [Partition(str(key), _window(key, context.definition)) for key in keys]
+    return [_partition(key, context.definition) for key in keys]
 
 
 def windows_of(partitions: Iterable[Partition]) -> list[Window]:
@@ -56,13 +57,15 @@ def _split(key: rs.PartitionKey) -> Iterator[rs.PartitionKey]:
             yield from _split(member)
 
 
-def _window(key: rs.PartitionKey, definition: rs.PartitionsDefinition) -> Window | None:
+def _partition(key: rs.PartitionKey, definition: rs.PartitionsDefinition) -> Partition:
     if isinstance(key, rs.PartitionKey.Multi):
         assert isinstance(definition, rs.PartitionsDefinition.Multi)
-        windows = (
-            _window(rs.PartitionKey.single(key.keys[name]), dimension)
+        parts = {
+            name: _partition(rs.PartitionKey.single(key.keys[name]), dimension)
             for name, dimension in definition.dimensions
-        )
-        return next(filter(None, windows), None)
+        }
+        timed = next((name for name, part in parts.items() if part.window), None)
+        others = [f"{name}={parts[name].key}" for name in sorted(parts) if name != timed]
+        return Partition(str(key), parts[timed].window if timed else None, "|".join(others))
     bounds = rs.PartitionContext([key], definition).time_window()
-    return Window(*bounds) if bounds else None
+    return Partition(str(key), Window(*bounds)) if bounds else Partition(str(key), None, str(key))

@@ -1,7 +1,4 @@
-"""Retries for generator assets, which rivers runs only once.
-
-Identical in rivers-dlt and rivers-sling.
-"""
+"""Retries for generator assets, which rivers runs only once."""
 
 import functools
 import inspect

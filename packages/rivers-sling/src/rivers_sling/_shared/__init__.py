@@ -1,0 +1,1 @@
+"""Identical in rivers-dlt and rivers-sling. Imports nothing of either."""
