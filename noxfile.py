@@ -41,7 +41,7 @@ def pytest(session, folder, *options):
         session.run("pytest", "--quiet", *parallel, *options, *session.posargs)
 
 
-def test_package(session, package, *requirements, options=()):
+def check_package(session, package, *requirements, options=()):
     """In an environment that holds only this package."""
     install(session, f"--reinstall-package={package}", path(package), group(package), *requirements)
     pytest(session, f"packages/{package}", *options)
@@ -66,34 +66,34 @@ def types(session):
 @nox.parametrize("version", DLT_VERSIONS, ids=DLT_VERSIONS)
 def dlt(session, version):
     """rivers-dlt against one dlt version."""
-    test_package(session, "rivers-dlt", f"dlt=={version}.*")
+    check_package(session, "rivers-dlt", f"dlt=={version}.*")
 
 
 @nox.session
 def oldest_dlt(session):
     """The tests that depend most on dlt's version, against the oldest."""
     options = ["-k", "quick or upgrade or other_destinations"]
-    test_package(session, "rivers-dlt", f"dlt=={DLT_VERSIONS[0]}.*", options=options)
+    check_package(session, "rivers-dlt", f"dlt=={DLT_VERSIONS[0]}.*", options=options)
 
 
 @nox.session
 @nox.parametrize("package", PACKAGES, ids=PACKAGES)
 def quick(session, package):
     """The tier that takes under two minutes."""
-    test_package(session, package, options=["-m", "quick"])
+    check_package(session, package, options=["-m", "quick"])
 
 
 @nox.session
 @nox.parametrize("package", PACKAGES, ids=PACKAGES)
 def soak(session, package):
     """Random faults, for a long time. SOAK_SEED picks other ones."""
-    test_package(session, package, options=["-m", "long", "-rP", "--show-capture=stdout"])
+    check_package(session, package, options=["-m", "long", "-rP", "--show-capture=stdout"])
 
 
 @nox.session
 def sling(session):
     """rivers-sling against sling 1.4.11, or against SLING_BINARY."""
-    test_package(session, "rivers-sling")
+    check_package(session, "rivers-sling")
 
 
 @nox.session
@@ -107,7 +107,7 @@ def together(session):
 @nox.parametrize("package", PACKAGES, ids=PACKAGES)
 def newest(session, package):
     """The newest dependencies that the package allows, on each Python that is present."""
-    test_package(session, package)
+    check_package(session, package)
 
 
 @nox.session
@@ -115,7 +115,7 @@ def newest(session, package):
 def lowest(session, package):
     """The oldest direct dependencies that the package allows."""
     declared = f"--requirements=packages/{package}/pyproject.toml"
-    test_package(session, package, declared, "--resolution=lowest-direct")
+    check_package(session, package, declared, "--resolution=lowest-direct")
 
 
 @nox.session

@@ -19,6 +19,8 @@ jobs:
         session: ["newest-3.13(rivers-dlt)", "newest-3.13(rivers-sling)", next_rivers]
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the upgrade tests build an earlier commit
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
