@@ -58,7 +58,7 @@ def lint(session):
 
 @nox.session
 def types(session):
-    session.install(*map(path, PACKAGES), "mypy", "types-PyYAML")
+    session.install(*map(path, PACKAGES), "mypy", "types-PyYAML", "types-psycopg2", "types-PyMySQL")
     session.run("mypy")
 
 

@@ -1,12 +1,14 @@
 """Runs a piece of work in a process of its own, and strikes it. Identical in both packages."""
 
 import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import time
 from dataclasses import dataclass
 
 _forks = multiprocessing.get_context("forkserver")
+multiprocessing.util.get_temp_dir()  # for its socket, before any test has a folder of its own
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import psycopg2
 import pytest
 
 PASSWORD = "tr0ub4dor-3"
+TEMP = tempfile.gettempdir()  # before any test has its own
 
 
 def find_binaries():
@@ -39,7 +40,7 @@ def wait_for(condition, seconds=60):
 @contextmanager
 def server(binaries):
     """Yields the server's first database."""
-    folder, port = tempfile.mkdtemp(prefix="postgres-"), free_port()
+    folder, port = tempfile.mkdtemp(prefix="postgres-", dir=TEMP), free_port()
     user = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root
     if user:
         shutil.chown(folder, user)

@@ -11,7 +11,7 @@ import rivers as rs
 from rivers.integrations.sling import SlingConnection, SlingResource, sling_assets
 
 from postgres import Database
-from rivers_sling._binary import find_binary
+from rivers_sling._sling.binary import find_binary
 from runs import Repo
 
 DEFAULTS = {"mode": "full-refresh", "object": "raw.{stream_table}"}
@@ -34,6 +34,7 @@ def isolated(folder):
         "SLING_HOME_DIR": f"{folder}/sling-home",
         "HTTPS_PROXY": "http://127.0.0.1:9",  # its update check has no switch
         "TMPDIR": str(temp),
+        "AWS_EC2_METADATA_DISABLED": "true",
     }
 
 

@@ -12,7 +12,7 @@ import pymysql
 import pytest
 from pymysql.constants import CLIENT
 
-from postgres import PASSWORD, free_port, wait_for
+from postgres import PASSWORD, TEMP, free_port, wait_for
 
 
 def find_server():
@@ -22,8 +22,13 @@ def find_server():
 @contextmanager
 def server(binary):
     """Yields the server's first database."""
-    folder, port = tempfile.mkdtemp(prefix="mariadb-"), free_port()
-    common = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
+    folder, port = tempfile.mkdtemp(prefix="mariadb-", dir=TEMP), free_port()
+    common = [
+        "--no-defaults",
+        f"--datadir={folder}/data",
+        f"--tmpdir={folder}",
+        "--innodb-log-file-size=8M",
+    ]
     common += ["--user=root"] if os.geteuid() == 0 else []
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, **quiet)

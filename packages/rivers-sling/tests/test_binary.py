@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from rivers.integrations.sling import SlingError
 
-from rivers_sling import _binary
-from rivers_sling._binary import find_binary
+from rivers_sling._sling import binary as _binary
+from rivers_sling._sling.binary import find_binary
 from runs import finish, spawn
 
 THREE_WAYS = r"SLING_BINARY.*\[binary\].*download"
@@ -33,7 +33,7 @@ def test_no_binary(monkeypatch):
 
 
 def test_the_packages_own_launcher_is_no_binary(monkeypatch):
-    (launcher := Path("sling").resolve()).write_text("#!/bin/python\nfrom sling import cli\n")
+    (launcher := Path("sling").resolve()).write_text("#!/bin/python\nfrom sling import client\n")
     launcher.chmod(0o755)
     monkeypatch.delenv("SLING_BINARY", raising=False)
     monkeypatch.setattr(_binary, "find_spec", lambda name: None)

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import re
 import subprocess
 import time
@@ -6,7 +8,13 @@ from pathlib import Path
 
 import pytest
 import rivers as rs
-from rivers.integrations.sling import SlingReplication, SlingStream, sling_assets
+from rivers.integrations.sling import (
+    RefusedError,
+    SlingError,
+    SlingReplication,
+    SlingStream,
+    sling_assets,
+)
 
 from loads import config, context, lite
 from runs import finish, spawn
@@ -145,3 +153,25 @@ def test_other_mistakes():
     given = SlingReplication(config("a", source="LITE", target="LITE"))
     with pytest.raises(ValueError, match="mode is 'refresh'"):
         next(lite().replicate(context("a"), given, mode="refresh"))
+
+
+@pytest.mark.parametrize(
+    "copier", [copy.copy, copy.deepcopy, lambda r: pickle.loads(pickle.dumps(r))]
+)
+def test_a_copy_keeps_its_outputs(copier):
+    original = SlingReplication(config("app.a"), lambda stream: stream.output_def(name="own"))
+    (output,) = copier(original).output_defs
+    assert (output.name, output.code_version) == ("own", original.output_defs[0].code_version)
+
+
+def test_sling_assets_takes_asset_def_fn():
+    for given in (config("app.a"), SlingReplication(config("app.a"))):
+        assets = sling_assets(given, asset_def_fn=lambda stream: stream.output_def(name="own"))
+        assert [output.name for output in assets.output_defs] == ["own"]
+
+
+def test_a_cycle_of_deps_is_refused():
+    streams = {one: {"meta": {"rivers": {"deps": other}}} for one, other in ("ab", "ba")}
+    with pytest.raises(RefusedError, match="a -> b -> a form a cycle"):
+        SlingReplication(config(streams))
+    assert "._" not in RefusedError.__module__ + SlingError.__module__

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rivers.integrations.sling import SlingReplication
 
 from loads import Pair, config
-from rivers_sling import _yaml
+from rivers_sling._sling import yaml
 
 CONNECTIONS = "source: SRC\ntarget: TGT\n"
 HEAD = CONNECTIONS + "defaults:\n  mode: full-refresh\n  object: raw.{stream_table}\n"
@@ -29,7 +29,9 @@ FILES = {
         "select 'at " + "|".join(f"{{k{n}}}" for n in range(len(SCALARS.split()))) + "' a",
     ),
     "quotes in a value": probe("""  w: 'select ''a"b\\c'' "A"'""", "{w}"),
-    "variables": probe("  a: $ONE-${TWO}-$UNSET\n  b: $FROM_HOME", "select 'x{a} {b} { a }' a"),
+    "variables": probe(
+        "  a: $ONE-${TWO}-$EMPTY\n  unused: $UNSET\n  b: $FROM_HOME", "select 'x{a} {b} { a }' a"
+    ),
     "sql file": probe("  k: 7", "file://query.sql"),
     "templated flag": HEAD
     + "env: {paused: false, stop: true}\nstreams:\n  app.accounts:\n    disabled: {paused}\n"
@@ -80,7 +82,7 @@ def test_the_same_rows_as_the_binary(pair, kind, monkeypatch):
     Path("in/a.csv").write_text("id\n1\n")
     Path("in/b.csv").write_text("id\n2\n3\n")
     replication = SlingReplication("r.yaml")
-    for name, value in {"ONE": "1", "TWO": "two", "SCHEMA": "app"}.items():
+    for name, value in {"ONE": "1", "TWO": "two", "SCHEMA": "app", "EMPTY": ""}.items():
         monkeypatch.setenv(name, value)
 
     oracle = Pair(pair.source, pair.target.create())
@@ -110,4 +112,4 @@ SCALAR |= st.floats(allow_nan=False, allow_infinity=False)
 
 @given(st.recursive(SCALAR, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner)))
 def test_what_we_write_reads_back(value):
-    assert _yaml.load(_yaml.dump(value).encode()) == value
+    assert yaml.load(yaml.dump(value).encode()) == value

@@ -15,7 +15,7 @@ def test_metadata_and_log(pair):
     outcome = pair.run(config("app.accounts app.invoices")).ok()
     metadata = outcome.green["app.accounts"]
     assert next(iter(metadata.items())) == ("sling/rows_written", 3)
-    assert metadata["sling/object"] == '"raw"."accounts"'
+    assert metadata["sling/object"] == "raw.accounts"
     assert metadata["sling/stream"] == "app.accounts"
     assert 0 < metadata["sling/duration"] < 30
     assert 'inserted 5 rows into "raw"."invoices"' in outcome.log
@@ -47,10 +47,7 @@ def test_each_failure_has_its_own_cause_and_the_rest_loads(pair):
     }
     outcome = pair.run(config(streams))
     assert outcome.each("sling/rows_written") == {"app._": 8}
-    assert outcome.each("sling/row_counts")["app._"] == {
-        '"raw"."accounts"': 3,
-        '"raw"."invoices"': 5,
-    }
+    assert outcome.each("sling/row_counts")["app._"] == {"raw.accounts": 3, "raw.invoices": 5}
     error = outcome.failed["raw.zero"]
     assert error.startswith("SlingError")
     missing, invalid, zero = error.split("(sling exited with code 1)")[:3]
@@ -129,7 +126,7 @@ def test_an_empty_source_empties_the_target(pair, mode, monkeypatch):
     pair.source.query("delete from app.accounts")
     with monkeypatch.context() as patch:
         patch.setenv("SLING_ALLOW_EMPTY", "false")
-        repo.run().ok()
+        assert "left the target's old rows" in repo.run().error
         assert pair.counts() == {"accounts": 3}
     assert repo.run().ok().each("sling/rows_written") == {"app.accounts": 0}
     assert pair.counts() == {"accounts": 0}

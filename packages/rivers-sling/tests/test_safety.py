@@ -179,7 +179,7 @@ def test_a_retry_repeats_only_failed_streams(pair, workers):
 
 
 def test_a_long_load_shows_progress(pair, monkeypatch):
-    monkeypatch.setattr("rivers_sling._steplog.PROGRESS_SECONDS", 1)
+    monkeypatch.setattr("rivers_sling._run.log.PROGRESS_SECONDS", 1)
     began = time.monotonic()
     log = pair.run(config({"a": slow("a", 2)})).ok().log
     assert 1 <= log.count("0 of 1 streams done, loading a") <= time.monotonic() - began

@@ -122,3 +122,24 @@ def test_an_unset_reference():
     sling = SlingResource(connections=[SlingConnection(name="SRC", url="${NOT_SET}")])
     with pytest.raises(ValueError, match=r"'SRC'.*NOT_SET"):
         sling.check("SRC")
+
+
+@pytest.mark.parametrize("form", ["url", "properties"])
+def test_the_name_of_a_database_stays_readable(pair, store, monkeypatch, form):
+    target = store("mariadb")
+    monkeypatch.setenv("DB", target.schema)
+    monkeypatch.setenv("WHO", "loader")
+    given = {"url": target.url.replace(target.schema, "${DB}").replace("loader", "${WHO}")}
+    if form == "properties":
+        given = {"type": "mysql", "host": "127.0.0.1", "port": target.server.port}
+        given |= {
+            "user": "${WHO}",
+            "password": target.url.split(":")[2].split("@")[0],
+            "database": "${DB}",
+        }
+    connections = [pair.sling().connections[0], SlingConnection(name="TGT", **given)]
+    streams = {"app.accounts": {"object": f"{target.schema}.loader_accounts"}}
+    outcome = repo_of(config(streams), SlingResource(connections=connections)).run().ok()
+    assert list(outcome.each("sling/object").values()) == [f"{target.schema}.loader_accounts"]
+    assert f"into `{target.schema}`" in outcome.log
+    assert target.ids("loader_accounts") == [1, 2, 3]

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 import rivers as rs
+import yaml
 from rivers.integrations.sling import SlingConnection, SlingResource
 
+from jobs import DAILY, WINDOWED
 from loads import config, repo_of
 from runs import finish, spawn
 
@@ -171,3 +173,81 @@ def test_memory_does_not_grow_with_the_log():
         return int(output.rpartition("peak ")[2])
 
     assert peak(3000) < peak(300) * 1.1
+
+
+def test_an_api_that_answers_without_columns(play):
+    lines = info("Sling Replication | SRC -> TGT | a", "inserted 0 rows in 1 secs [0 r/s]", OK)
+    columns = {"fields": ["Column", "Native Type"], "rows": [["id", "int"]]}
+    rows, outcome = play([*lines, json.dumps(columns)], streams="a")
+    assert not rows
+    assert "left the target's old rows" in outcome.error
+
+
+def test_a_snapshot_whose_commit_got_no_answer(play):
+    lines = info(start("a"), "writing to target database", FAILED)
+    options = {"streams": "a", "defaults": {"mode": "snapshot"}, "retry": rs.RetryPolicy(2)}
+    _, outcome = play([*lines, *fatal(a="driver: bad connection")], 1, **options)
+    assert outcome.failed
+    assert Path("calls").read_text() == "."
+
+
+UNTESTED = """
+import json, sys
+arguments = sys.argv[1:]
+if arguments[0] == "run":
+    open("config", "w").write(open(arguments[-1]).read())
+    print(*{lines}, sep="\\n")
+elif arguments[1] == "discover":
+    fields = ["Column", "Native Type", "General Type"]
+    print(json.dumps(dict(fields=fields, rows=[["at", "{native}", "{general}"]])))
+elif " as n " in arguments[-1]:  # as SQL Server, which wants a name for each column
+    print(json.dumps(dict(fields=["n"], rows=[[7]])))
+else:
+    sys.exit(1)
+"""
+
+
+@pytest.fixture
+def untested(monkeypatch):
+    """Runs one day between two databases that cannot run here."""
+
+    def run(source, target="snowflake", native="", general="datetime", **options):
+        lines = info("Sling Replication | SRC -> TGT | a", inserted(1), OK)
+        script = UNTESTED.format(lines=lines, native=native, general=general)
+        Path("sling").write_text(f"#!{sys.executable} -S{script}")
+        Path("sling").chmod(0o755)
+        monkeypatch.setenv("SLING_BINARY", str(Path("sling").resolve()))
+        urls = {"SRC": f"{source}://127.0.0.1/a", "TGT": f"{target}://127.0.0.1/b"}
+        sling = SlingResource(connections=[SlingConnection(name=n, url=urls[n]) for n in urls])
+        repo = repo_of(config("a", WINDOWED), sling, partitions_def=DAILY, **options)
+        return repo.run(partition="2024-01-02")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("general", "bounds"),
+    [("datetime", "2024-01-02 00:00:00,2024-01-03 00:00:00"), ("date", "2024-01-02,2024-01-02")],
+)
+def test_a_window_on_a_database_that_we_cannot_run(untested, general, bounds):
+    untested("clickhouse", general=general).ok()
+    stream = yaml.safe_load(Path("config").read_text())["streams"]["a"]
+    assert stream["source_options"]["range"] == bounds
+    assert "target_options" not in stream
+
+
+@pytest.mark.parametrize(
+    ("source", "native", "reason"),
+    [
+        ("mongodb", "", "reads MongoDB"),
+        ("sqlserver", "datetimeoffset", "has a datetimeoffset"),
+        ("abfss", "", "reads files"),
+    ],
+)
+def test_windows_that_sling_would_get_wrong(untested, source, native, reason):
+    assert reason in untested(source, native=native).error
+    assert not Path("config").exists()
+
+
+def test_describe_on_sql_server(untested):
+    assert untested("oracle", "sqlserver", describe=True).ok().each("sling/total_rows") == {"a": 7}

@@ -4,17 +4,20 @@ from pathlib import Path
 import pytest
 
 from loads import FILES_TO_SQLITE, config, lite, query_lite, repo_of
-from rivers_sling._batches import BATCH_SIZE, Batching
-from rivers_sling._plan import Job
-from rivers_sling._replication import streams_of
+from rivers_sling._databases.duckdb import DuckDB
+from rivers_sling._databases.postgres import Postgres
+from rivers_sling._databases.sqlite import SQLite
+from rivers_sling._plan.batches import BATCH_SIZE, Batching
+from rivers_sling._plan.jobs import Job
+from rivers_sling._sling.stream import streams_of
 
 
-def plan(given, target="postgres", workers=4):
-    jobs = [Job(s.name, s.name, 0, None, s, needs_utc=False) for s in streams_of(given)]
-    batching = Batching(given, "postgres", target, migrates_schema=False)
-    return [[job.name for job in b] for b in batching.split(jobs, workers)], batching.is_serial(
-        jobs
-    )
+def plan(given, target=Postgres, workers=4):
+    jobs = [Job(output=s.name, name=s.name, stream=s) for s in streams_of(given)]
+    ends = {"source": Postgres(None, "SRC", {}), "target": target(None, "TGT", {})}
+    batching = Batching(config=given, migrates_schema=False, **ends)
+    names = [[job.name for job in batch] for batch in batching.split(jobs, workers)]
+    return names, batching.is_serial(jobs)
 
 
 def test_batches_are_small_and_in_file_order():
@@ -36,7 +39,7 @@ def test_hooks_run_in_one_process(given):
     assert plan(given) == ([["a", "b", "c"]], True)
 
 
-@pytest.mark.parametrize("target", ["sqlite", "duckdb"])
+@pytest.mark.parametrize("target", [SQLite, DuckDB])
 def test_single_writers_are_serial(target):
     assert plan(config("a b"), target)[1]
 

@@ -1,13 +1,18 @@
-"""sling replications as rivers assets. Import this as `rivers.integrations.sling`."""
+"""sling replications as rivers assets. Import this as `rivers.integrations.sling`.
 
-from rivers_sling._assets import sling_assets
-from rivers_sling._connection import SlingConnection
-from rivers_sling._errors import SlingError
-from rivers_sling._replication import SlingReplication
-from rivers_sling._resource import SlingResource
-from rivers_sling._stream import SlingStream
+assets = sling_assets("replication.yaml")
+rs.CodeRepository([assets], resources={"sling": SlingResource()}).materialize()
+"""
+
+from rivers_sling._sling.connection import SlingConnection
+from rivers_sling._sling.stream import SlingStream
+from rivers_sling.assets import sling_assets
+from rivers_sling.errors import RefusedError, SlingError
+from rivers_sling.replication import SlingReplication
+from rivers_sling.resource import SlingResource
 
 __all__ = [
+    "RefusedError",
     "SlingConnection",
     "SlingError",
     "SlingReplication",

@@ -1,0 +1,120 @@
+"""What the databases that our tests run have in common."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from rivers_sling._databases.base import Database, last_moment, own_temp_table, with_range
+from rivers_sling._shared.partitions import Window
+from rivers_sling._sling.objects import Table, parts_of, unquoted
+from rivers_sling._sling.stream import (
+    SlingStream,
+    mode_of,
+    option,
+    setting,
+    sql_file,
+    with_options,
+)
+
+# A guard raises this, with the column's name between the two words.
+LOSSY = ("rivers_lossy ", " rivers_end")
+TEMP_PREFIX = "rivers_tmp_"
+
+
+class TestedDatabase(Database):
+    has_exact_windows = True
+    names_temp_tables = True
+
+    def with_window(self, stream: SlingStream, window: Window, kind: str | None) -> SlingStream:
+        return with_range(stream, window.start, last_moment(window))
+
+    def prepared(self, stream: SlingStream) -> SlingStream:
+        if own_temp_table(stream):
+            return stream
+        target, name = str(setting(stream, "object") or ""), ""
+        if self.names_temp_tables:
+            # sling's own name is shared between runs, and may be a table of the user's.
+            name = f"{temp_prefix(self.table_of(stream))}{secrets.token_hex(4)}"
+            # Without a schema it would go to the connection's, not the object's.
+            beside = ".".join([*parts_of(target)[:-1], name])
+            stream = with_options(stream, "target_options", table_tmp=beside)
+        keeps_table = mode_of(stream) != "full-refresh"
+        adjusts = option(stream, "target_options", "adjust_column_type")
+        if keeps_table and not adjusts and not re.search(r"['\\]", target):
+            return _with_guard(stream, self.rounding_guard(stream, name))
+        return stream
+
+    def rounding_guard(self, stream: SlingStream, temp_table: str) -> str:
+        """SQL that raises `LOSSY` if the target would round a number or cut a time to its date.
+
+        sling runs it once the temp table is full, and fills in the object's schema and table.
+        """
+        return ""
+
+    def explain(self, cause: str) -> str:
+        # The error also quotes the guard, where the name is not yet filled in.
+        if found := re.search(f"{LOSSY[0]}([^'\n]+?){LOSSY[1]}", cause):
+            return (
+                f"the target's column {found[1]} cannot hold the source's values, and would round "
+                "them. Widen that column, run a full refresh, or give it a type under `columns`"
+            )
+        return cause
+
+    def drop_temp_table(self, name: str) -> None:
+        if Table.parse(name).name.startswith(TEMP_PREFIX):
+            self.query(f"drop table if exists {name}")
+
+    def columns(self, objects: Collection[str]) -> dict[str, dict[str, str]]:
+        tables = self.catalog({Table.parse(name) for name in objects})
+        found = {}
+        for name in objects:
+            table = Table.parse(name)
+            spellings = tables.get(table, {})
+            exact = spellings.get(unquoted(parts_of(name)[-1]))
+            found[name] = exact or next(iter(spellings.values()), {})
+        return found
+
+    def catalog(self, tables: Collection[Table]) -> dict[Table, dict[str, dict[str, str]]]:
+        """The columns of each table that exists, by its exact name."""
+        found: dict[Table, dict[str, dict[str, str]]] = {}
+        for schema, name, column, kind in self._catalog_rows(tables) if tables else ():
+            if (table := Table(schema.lower(), name.lower())) in tables:
+                found.setdefault(table, {}).setdefault(name, {})[column] = kind
+        return found
+
+    def count(self, objects: Collection[str]) -> int:
+        counts = ", ".join(f"(select count(*) from {o}) as n{n}" for n, o in enumerate(objects))
+        return sum(map(int, self.query(f"select {counts}")[0]))
+
+    def literals(self, texts: Collection[str]) -> str:
+        return ", ".join("'" + text.replace("'", "''") + "'" for text in texts)
+
+    def _catalog_rows(self, tables: Collection[Table]) -> Sequence[Any]:
+        return self.query(
+            "select table_schema, table_name, column_name, data_type "
+            "from information_schema.columns "
+            f"where lower(table_schema) in ({self.literals({table.schema for table in tables})}) "
+            f"and lower(table_name) in ({self.literals({table.name for table in tables})}) "
+            "order by ordinal_position"
+        )
+
+
+def temp_prefix(table: Table) -> str:
+    return f"{TEMP_PREFIX}{hashlib.sha256(str(table).encode()).hexdigest()[:12]}_"
+
+
+def _with_guard(stream: SlingStream, guard: str) -> SlingStream:
+    own = str(option(stream, "target_options", "pre_sql") or "")
+    if path := sql_file(own):
+        if not path.is_file():
+            return stream
+        own = path.read_text("utf-8-sig", "replace")
+    # Last, since the user's own SQL may widen the column.
+    statements = filter(None, [own.strip().removesuffix(";"), re.sub(r"\n\s*", " ", guard)])
+    return (
+        with_options(stream, "target_options", pre_sql="\n;\n".join(statements))
+        if guard
+        else stream
+    )

@@ -1,0 +1,70 @@
+"""One sling process with its locks, and the thread that reads its log."""
+
+import queue
+import selectors
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from rivers_sling._databases.base import Check
+from rivers_sling._databases.locks import Lock
+from rivers_sling._plan.jobs import Job
+from rivers_sling._sling.outcomes import Outcomes
+from rivers_sling._sling.process import Process
+
+TICK_SECONDS = 0.2  # between looks at locks and cancellation; output wakes us at once
+_PING_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Lines:
+    batch: "Batch"
+    texts: list[str]
+    at: float  # when they came, which may be long before the step gets to them
+    are_last: bool
+
+
+class Batch:
+    def __init__(
+        self,
+        *,
+        jobs: Sequence[Job],
+        checks: Sequence[Check],
+        process: Process,
+        lock: Lock,
+        cleanup: ExitStack,
+        label: str,
+    ) -> None:
+        self.jobs = jobs
+        self.checks = checks
+        self.process = process
+        self.cleanup = cleanup
+        self.label = label
+        self.outcomes = Outcomes([job.name for job in jobs])
+        self.has_lost_lock = False
+        self._lock = lock
+
+    def read_into(self, lines: queue.Queue[Lines]) -> None:
+        threading.Thread(target=self._read, args=(lines,), daemon=True).start()
+
+    def _read(self, lines: queue.Queue[Lines]) -> None:
+        process, session = self.process, self._lock.session
+        ping_at = time.monotonic() + _PING_SECONDS
+        with ExitStack() as ending, selectors.PollSelector() as selector:
+            ending.callback(lambda: lines.put(Lines(self, [], time.monotonic(), are_last=True)))
+            selector.register(process, selectors.EVENT_READ)
+            if session:
+                selector.register(session, selectors.EVENT_READ)
+            while not process.has_ended:
+                process.reap_orphans()
+                ready = [key.fileobj for key, _ in selector.select(TICK_SECONDS)]
+                if session and (session in ready or time.monotonic() > ping_at):
+                    ping_at = time.monotonic() + _PING_SECONDS
+                    if not session.is_alive():
+                        selector.unregister(session)
+                        self.has_lost_lock, session = True, None
+                        process.stop()
+                if process in ready:
+                    lines.put(Lines(self, process.read(), time.monotonic(), are_last=False))

@@ -1,0 +1,1 @@
+"""sling's quirks: its files, its processes and its log."""
