@@ -12,6 +12,7 @@ SHARED = [
         f"src/rivers_{{}}/_shared/{path.name}"
         for path in ROOT.glob("packages/*/src/*/_shared/*.py")
     },
+    "tests/cluster.py",
     "tests/faults.py",
     "tests/mariadb.py",
     "tests/postgres.py",

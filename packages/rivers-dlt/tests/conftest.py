@@ -52,7 +52,7 @@ def served(request):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The quick tier: what needs no server and no second process."""
-    slow_modules = ("concurrency", "kills", "soak", "upgrade", "secrets")
+    slow_modules = ("concurrency", "executors", "kills", "soak", "upgrade", "secrets")
     for item in items:
         parameters = getattr(item, "callspec", None) and item.callspec.params
         needs_server = {"pg", "maria", "postgres_server", "served"} & set(item.fixturenames)

@@ -5,6 +5,7 @@ import importlib
 import itertools
 import os
 import signal
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -265,3 +266,19 @@ def hold(house):
         time.sleep(60)
 
     house.repo(lambda: source(plain("a", read))).run()
+
+
+def count_workers(house):
+    def assets(name):
+        def read():
+            workers = subprocess.run(
+                ["pgrep", "-P", str(os.getppid()), "-f", "popen_loky"], capture_output=True
+            )
+            Path("workers").write_bytes(workers.stdout)
+            return [{"id": os.getpid()}]
+
+        return dlt_assets(
+            lambda: source(plain(name, read), name=name), lambda: house.pipeline(name)
+        )
+
+    Repo(*map(assets, "abc"), executor=rs.Executor.parallel(max_workers=2)).run().ok()

@@ -1,6 +1,7 @@
 """Runs that tests start as processes."""
 
 import os
+import subprocess
 import sys
 import time
 from datetime import datetime
@@ -103,3 +104,13 @@ def define_and_watch():
     rs.CodeRepository([sling_assets(config("app.* other.a"))], resources={"sling": sling})
     assert seen == []
     assert not {"sling", "sling_linux_amd64"} & set(sys.modules)  # `import sling` downloads
+
+
+def count_workers(pair):
+    assets = [sling_assets(config({name: {"sql": "select 1 id"}})) for name in "abc"]
+    executor = rs.Executor.parallel(max_workers=2)
+    Repo(*assets, resources={"sling": pair.sling()}, executor=executor).run().ok()
+    workers = subprocess.run(
+        ["pgrep", "-cP", str(os.getpid()), "-f", "popen_loky"], capture_output=True
+    )
+    Path("workers").write_bytes(workers.stdout.strip())

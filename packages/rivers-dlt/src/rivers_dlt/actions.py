@@ -19,6 +19,7 @@ from rivers_dlt._run.loader import Loader
 from rivers_dlt._run.recipe import MENDS, Recipe
 from rivers_dlt._run.session import Session
 from rivers_dlt._run.step import Outcome, Step
+from rivers_dlt._shared.cancel import Cancellation
 from rivers_dlt._shared.partitions import Window
 from rivers_dlt.errors import RefusedError
 
@@ -91,7 +92,13 @@ class Actions:
             pipeline, source = self.recipe.build()
             check_resources(source, {context.asset_name: name})
             step = Step(
-                session=Session(pipeline=pipeline, source=source, log=context.log, mends=MENDS),
+                session=Session(
+                    pipeline=pipeline,
+                    source=source,
+                    log=context.log,
+                    mends=MENDS,
+                    cancellation=Cancellation(context.run_id, context.log),
+                ),
                 outputs=set(self.recipe.names.values()),
                 wanted={name},
                 schedule=Schedule(),
@@ -104,7 +111,7 @@ def _action(body: Callable[..., Any], outcome: rs.Outcome, text: str) -> rs.Asse
     return rs.AssetAction(
         body.__name__,
         outcome,
-        rs.ActionConcurrency.Exclusive,
+        rs.ActionConcurrency.Shared,  # Exclusive breaks large assets, and we have our own locks
         description=text,
         partitioning=rs.ActionPartitioning.Keyless,
     )(body)

@@ -9,3 +9,10 @@ class PendingPackageError(RuntimeError):
 
 class RefusedError(ValueError, TerminalException):
     """The load, as it was asked for, would lose or repeat rows."""
+
+
+class CancelledError(RuntimeError, TerminalException):
+    """The run was cancelled."""
+
+    def __str__(self) -> str:
+        return "The run was cancelled, so its load was stopped."

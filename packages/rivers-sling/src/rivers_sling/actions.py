@@ -8,6 +8,7 @@ from rivers_sling._plan.definition import Definition
 from rivers_sling._plan.jobs import Planner, Request
 from rivers_sling._plan.windows import takes_window, uses_partition
 from rivers_sling._run.step import Step
+from rivers_sling._shared.pod import Notes
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.stream import mode_of
 from rivers_sling.errors import RefusedError
@@ -29,6 +30,7 @@ def full_refresh_action(
             run_id=context.run_id,
             max_workers=sling.max_workers,
             describe=describe,
+            notes=Notes(context.run_id, output, "full_refresh"),
         )
         (result,) = step.execute()
         return rs.ActionResult.materialized(result.metadata)
@@ -36,7 +38,7 @@ def full_refresh_action(
     return rs.AssetAction(
         "full_refresh",
         rs.Outcome.MayMaterialize,
-        rs.ActionConcurrency.Exclusive,
+        rs.ActionConcurrency.Shared,  # Exclusive breaks large assets, and we have our own locks
         description="Replace the target with all that the source holds now.",
         partitioning=rs.ActionPartitioning.Keyless,
     )(taking_resource(full_refresh, rs.ActionContext, resource_key))

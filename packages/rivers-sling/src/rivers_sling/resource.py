@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import rivers as rs
@@ -12,7 +12,7 @@ from pydantic_settings import SettingsConfigDict
 from rivers_sling._plan.jobs import NothingToLoadError, Planner, Request
 from rivers_sling._run.step import Step
 from rivers_sling._shared.partitions import partitions_of
-from rivers_sling._shared.retry import remember
+from rivers_sling._shared.retry import in_order, notes_of
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.connection import SlingConnection
 from rivers_sling._sling.stream import is_enabled, is_wildcard
@@ -83,11 +83,9 @@ class SlingResource(rs.Resource):
             run_id=context.run_id,
             max_workers=self.max_workers,
             describe=describe,
-            ended=remember(context, tuple(definition.outputs), {}),
+            notes=notes_of(context, list(definition.outputs)),
         )
-        with closing(step.execute()) as results:
-            for result in results:
-                yield rs.Materialization(output_name=result.output, metadata=result.metadata)
+        yield from in_order(context, step.execute())
 
     def expand(self, replication: SlingReplication) -> SlingReplication:
         """The replication with one output for each table or file that a wildcard matches now.

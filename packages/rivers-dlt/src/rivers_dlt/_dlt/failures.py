@@ -16,8 +16,8 @@ from dlt.pipeline.exceptions import PipelineStepFailed
 from dlt.pipeline.helpers import retry_load
 
 from rivers_dlt._dlt.versions import JobRefused, is_schema_conflict
-from rivers_dlt._shared.retry import causes
-from rivers_dlt.errors import PendingPackageError, RefusedError
+from rivers_dlt._shared.policy import causes
+from rivers_dlt.errors import CancelledError, PendingPackageError, RefusedError
 
 _may_pass = retry_load(("sync", "extract", "normalize", "load"))
 
@@ -25,7 +25,7 @@ _may_pass = retry_load(("sync", "extract", "normalize", "load"))
 def is_passing(error: BaseException) -> bool:
     if isinstance(error, PendingPackageError):
         return error.__cause__ is not None and is_passing(error.__cause__)
-    if any(isinstance(cause, RefusedError) for cause in causes(error)):
+    if any(isinstance(cause, RefusedError | CancelledError) for cause in causes(error)):
         return False
     return is_schema_conflict(error) or _may_pass(error)
 

@@ -27,6 +27,10 @@ class Resource:
     def replaces(self) -> bool:
         return self.disposition == "replace"
 
+    @property
+    def can_be_read_again(self) -> bool:
+        return self.has_cursor or self.replaces
+
 
 def connected(items: Sequence[T], keys: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
     """Group the items that share a key, directly or through others. Keeps their order."""

@@ -40,6 +40,10 @@ class Request:
     # that tells where in the window a row lies, or "".
     reruns: Mapping[str, str]
 
+    @property
+    def can_be_read_again(self) -> bool:
+        return all(resource.can_be_read_again for resource in self.resources)
+
 
 class Recovery(StrEnum):
     """What becomes of rows that did not commit."""
@@ -97,29 +101,10 @@ class Read:
 
 @dataclass(frozen=True, kw_only=True)
 class Load:
-    id: str | None  # None if no table changed
+    id: str
+    has_jobs: bool
     read: Read  # with the groups that committed
     table_rows: dict[str, int]
-
-
-@dataclass
-class History:
-    """What a step has done, kept from one of its attempts to the next."""
-
-    loads: list[Load] = field(default_factory=list)
-    _last_reads: dict[tuple[str, Scope], str] = field(default_factory=dict)
-
-    def note(self, read: Read) -> None:
-        for resource in resources_of(read.groups):
-            self._last_reads[resource, read.scope] = read.id
-
-    def is_own(self, read: Read) -> bool:
-        return read.id in self._last_reads.values()
-
-    def has_loaded(self, resource: str, scope: Scope) -> bool:
-        """Whether the step's last read of the resource has committed."""
-        last = self._last_reads.get((resource, scope))
-        return any(load.read.id == last and load.read.group_of(resource) for load in self.loads)
 
 
 def resources_of(groups: Iterable[Group]) -> set[str]:

@@ -12,14 +12,17 @@ from rivers_dlt._dlt.schema import keys_of
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.state import SourceState
 from rivers_dlt._plan.groups import with_tied
-from rivers_dlt._plan.reads import Group, History, Recovery, Request, resources_of
+from rivers_dlt._plan.reads import Group, Recovery, Request, resources_of, tables_of
 from rivers_dlt._plan.schemas import version_of
 from rivers_dlt._run.delivery import Delivery, Miss
 from rivers_dlt._run.extract import extract
 from rivers_dlt._run.held import Batch, HeldRows
+from rivers_dlt._run.history import History
 from rivers_dlt._run.leftovers import adopt_leftovers
 from rivers_dlt._run.loader import Mends
 from rivers_dlt._run.records import Records, id_above
+from rivers_dlt._run.stopping import check
+from rivers_dlt._shared.cancel import Cancellation
 
 MAX_READS = 20
 MAX_REFUSALS = 2
@@ -31,7 +34,12 @@ class AtomicLoader:
     replaces_windows = True
 
     def __init__(
-        self, database: TransactionalDatabase, scratch: Scratch, history: History, mends: Mends
+        self,
+        database: TransactionalDatabase,
+        scratch: Scratch,
+        history: History,
+        mends: Mends,
+        cancellation: Cancellation,
     ) -> None:
         self.database = database
         self.history = history
@@ -39,7 +47,8 @@ class AtomicLoader:
         self._mends = mends
         self._log = database.log
         self._schema = database.client.schema
-        self._delivery = Delivery(database, scratch, history, mends.refresh)
+        self._delivery = Delivery(database, scratch, history, mends.refresh, cancellation)
+        self._cancellation = cancellation
         self._held = HeldRows(own_folder(database.pipeline) / "held" / database.identity)
         self._blocked: Errors = {}
 
@@ -107,6 +116,7 @@ class AtomicLoader:
             adopt_leftovers(self.database, self._delivery, self._held)
         for batch in self._held.batches:
             self._delivery.confirm(batch)
+        self._delivery.confirm_earlier_pod(self._schema)
 
     def _held_of(self, resources: Collection[str]) -> list[tuple[Batch, list[Group]]]:
         batches = [batch for batch in self._held.batches if batch.read.source == self._schema.name]
@@ -159,11 +169,14 @@ class AtomicLoader:
     def _read_and_commit(self, request: Request) -> Errors:
         stored = self._delivery.stored(self._schema)
         self._scratch.reset(stored.state, stored.schema)
-        read, package = extract(self._scratch.pipeline, request)
+        read, package = extract(self._scratch.pipeline, request, self._cancellation)
         floor = max([stored.last_load, *(batch.id for batch in self._held.batches)])
         load_id, base = id_above(floor, read.id), version_of(stored.schema)
-        batch = self._held.add(load_id, read, package.schema, package.jobs(), base=base)
-        self.history.note(read)
+        roots = tables_of(read.groups)
+        files = [job for job in package.jobs() if job.root in roots]
+        batch = self._held.add(load_id, read, package.schema, files, base=base)
+        check(self._cancellation)
+        self.history.note_read(read)
 
         errors = {} if request.options.get("refresh") else self._resume_keyed(batch)
         ready = [group for group in read.groups if not group.rows.keys() & errors]

@@ -1,7 +1,6 @@
 """From a multi-asset's context to a step, and from its outcome to materializations."""
 
-from collections import deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,19 +8,17 @@ import dlt
 import rivers as rs
 from dlt.extract import DltSource
 
-from rivers_dlt._plan.reads import History
 from rivers_dlt._plan.schedule import Schedule
+from rivers_dlt._run.history import History
 from rivers_dlt._run.loader import Mends
 from rivers_dlt._run.session import Session
 from rivers_dlt._run.step import Step
+from rivers_dlt._shared.cancel import Cancellation
 from rivers_dlt._shared.partitions import partitions_of
-from rivers_dlt._shared.retry import remember
+from rivers_dlt._shared.retry import calls_before, in_order, notes_of
 from rivers_dlt.errors import RefusedError
 
 OnPending = Literal["recover", "abort"]
-
-# A context takes neither a mark nor a weak reference.
-_recent_calls: deque[tuple[object, Hashable]] = deque(maxlen=1000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +32,11 @@ class Call:
     def load(
         self, context: rs.AssetExecutionContext[Any], pipeline: dlt.Pipeline, source: DltSource
     ) -> Iterator[rs.Materialization]:
+        return in_order(context, self._load(context, pipeline, source))
+
+    def _load(
+        self, context: rs.AssetExecutionContext[Any], pipeline: dlt.Pipeline, source: DltSource
+    ) -> Generator[rs.Materialization, None, None]:
         if self.on_pending not in ("recover", "abort"):
             raise RefusedError(f'on_pending is {self.on_pending!r}. Use "recover" or "abort".')
         # A multi-asset may have outputs from elsewhere too.
@@ -54,17 +56,19 @@ class Call:
             log=context.log,
             mends=self.mends,
             options=options,
-            history=remember(context, tuple(self.names), History()),
+            cancellation=Cancellation(context.run_id, context.log),
+            history=History(notes_of(context, list(self.names))),
         )
         partitions = partitions_of(context.partition)
         dataset = options.get("dataset_name") or pipeline.dataset_name
+        # A second call in one step adds to the first one's window, and must not replace it.
         target = (pipeline.pipeline_name, dataset, source.name, tuple(self.names))
         outcome = Step(
             session=session,
             outputs=set(self.names.values()),
             wanted=set(selected.values()),
             schedule=Schedule(
-                partitions=partitions, call=_calls_before(context, target) if partitions else 0
+                partitions=partitions, call=calls_before(context, target) if partitions else 0
             ),
             refresh=refresh,
             decompose=self.decompose,
@@ -77,13 +81,6 @@ class Call:
                 )
         if outcome.error:
             raise outcome.error
-
-
-def _calls_before(context: object, target: Hashable) -> int:
-    """A second call in one step adds to the first one's window, and must not replace it."""
-    count = sum(seen is context and key == target for seen, key in list(_recent_calls))
-    _recent_calls.append((context, target))
-    return count
 
 
 def check_resources(source: DltSource, names: Mapping[str, str]) -> None:

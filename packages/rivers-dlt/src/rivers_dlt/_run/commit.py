@@ -21,7 +21,9 @@ from rivers_dlt._run.deletes import delete_outdated
 from rivers_dlt._run.held import Batch
 from rivers_dlt._run.records import Records, Stored
 from rivers_dlt._run.reruns import Rerun, rerun_tables, windows_table
-from rivers_dlt.errors import RefusedError
+from rivers_dlt._run.stopping import check
+from rivers_dlt._shared.cancel import Cancellation
+from rivers_dlt.errors import CancelledError, RefusedError
 
 
 class Moved(Exception):
@@ -52,6 +54,7 @@ class Commit:
     base: str  # the stored schema version that they were normalized on
     own_loads: Collection[str]  # these do not count as another run's
     refresh_mend: str
+    cancellation: Cancellation
 
     def run(self, before_commit: Callable[[], None]) -> Stored:
         db = self.db
@@ -79,6 +82,7 @@ class Commit:
                 records.write_schema(schema)
             self._load_rows()
             written = records.write_load(stored, state, schema, self.load_id, self.batch.read.id)
+            check(self.cancellation)
             before_commit()
         return written
 
@@ -187,6 +191,8 @@ class Commit:
                 rerun = Rerun(db=db, read=self.batch.read, group=group, root=root)
                 rerun.replace_earlier(self.load_id)
         for job in own_jobs:
+            if self.cancellation.is_requested():
+                raise CancelledError
             with _blamed_on(root, job.path), ExitStack() as dataset:
                 if root in self._staged:
                     dataset.enter_context(client.with_staging_dataset())

@@ -19,13 +19,15 @@ from rivers_dlt._dlt.pipelines import configured, load_settings, traced
 from rivers_dlt._dlt.schema import load_id_column, root_of, with_tables
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.state import SOURCE_LEVEL
-from rivers_dlt._plan.reads import Group, History, Load, Recovery, tables_of
+from rivers_dlt._plan.reads import Group, Load, Recovery, tables_of
 from rivers_dlt._plan.schemas import merge, version_of
 from rivers_dlt._run.commit import Commit, Moved, Retyped, TableFailed
 from rivers_dlt._run.held import Batch, SentCommit
+from rivers_dlt._run.history import History
 from rivers_dlt._run.records import Records, Stored, id_above
 from rivers_dlt._run.reruns import rerun_tables
-from rivers_dlt._shared.retry import is_interrupt
+from rivers_dlt._shared.cancel import Cancellation
+from rivers_dlt._shared.policy import is_interrupt
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,18 @@ class _Normalized:
 
 class Delivery:
     def __init__(
-        self, database: TransactionalDatabase, scratch: Scratch, history: History, refresh_mend: str
+        self,
+        database: TransactionalDatabase,
+        scratch: Scratch,
+        history: History,
+        refresh_mend: str,
+        cancellation: Cancellation,
     ) -> None:
         self._database = database
         self._scratch = scratch
         self._history = history
         self._refresh_mend = refresh_mend
+        self._cancellation = cancellation
         self._settings = load_settings(scratch.pipeline)
         self._own_loads: set[str] = set()
         # What we last saw. If it is out of date, the next commit finds out.
@@ -70,17 +78,27 @@ class Delivery:
         """Ask the destination about a COMMIT whose answer never came."""
         if not (sent := batch.manifest.sent):
             return
-        with as_step(self._database.pipeline, "sync"):
-            database = self._database.for_schema(batch.schema)
-            # Under the lock, since the server may still be committing.
-            with database.connected(), database.transaction():
-                records = Records(database)
-                has_committed, self.last_seen = records.has_load(sent.load_id), records.read()
-        if has_committed:
+        if self._has_committed(batch.schema, sent.load_id):
             groups = [group for group in batch.read.groups if group.name in sent.groups]
             self._note_loaded(batch, groups, sent.load_id, sent.table_rows)
         else:
             batch.save(replace(batch.manifest, sent=None))
+
+    def confirm_earlier_pod(self, schema: Schema) -> None:
+        if load := self._history.in_doubt:
+            if self._has_committed(schema, load.id):
+                self._history.note_load(load)
+            else:
+                self._history.note_doubt(None)
+
+    def _has_committed(self, schema: Schema, load_id: str) -> bool:
+        with as_step(self._database.pipeline, "sync"):
+            database = self._database.for_schema(schema)
+            # Under the lock, since the server may still be committing.
+            with database.connected(), database.transaction():
+                records = Records(database)
+                self.last_seen = records.read()
+                return records.has_load(load_id)
 
     def deliver(self, batch: Batch, groups: Sequence[Group], *, is_new: bool = False) -> list[Miss]:
         load_id = batch.id if is_new else self._later_id(batch, groups)
@@ -98,7 +116,7 @@ class Delivery:
                 self.stored(batch.schema, fresh=True)
                 normalized = None
             except Exception as error:
-                if is_interrupt(error):
+                if is_interrupt(error) or self._cancellation.is_requested():
                     raise
                 culprit = self._culprit(batch, groups, error)
                 tries[name := culprit.name if culprit else ""] += 1
@@ -166,11 +184,16 @@ class Delivery:
             base=normalized.base,
             own_loads=self._own_loads,
             refresh_mend=self._refresh_mend,
+            cancellation=self._cancellation,
         )
+
+        def before_commit() -> None:
+            batch.save(replace(batch.manifest, sent=sent))
+            self._history.note_doubt(_load_of(batch, groups, load_id, rows))
 
         def load() -> object:
             with configured(scratch.pipeline), jobs.loading(scratch.normalized_packages, load_id):
-                self.last_seen = commit.run(lambda: batch.save(replace(batch.manifest, sent=sent)))
+                self.last_seen = commit.run(before_commit)
             if not batch.manifest.sent:
                 return None  # there was nothing to write
             info = scratch.archive(package, files, commit.db.client, began)
@@ -197,6 +220,7 @@ class Delivery:
                         base=version_of(stored.schema),
                         own_loads=self._own_loads,
                         refresh_mend=self._refresh_mend,
+                        cancellation=self._cancellation,
                     ).run(lambda: None)
                     batch.update(replace(group, before=cleared, versions={}))
         return batch.current(groups)
@@ -204,11 +228,8 @@ class Delivery:
     def _note_loaded(
         self, batch: Batch, groups: Sequence[Group], load_id: str, table_rows: dict[str, int]
     ) -> None:
-        if load_id not in self._own_loads:
-            self._own_loads.add(load_id)
-            read = replace(batch.read, groups=list(groups))
-            load = Load(id=load_id if table_rows else None, read=read, table_rows=table_rows)
-            self._history.loads.append(load)
+        self._own_loads.add(load_id)
+        self._history.note_load(_load_of(batch, groups, load_id, table_rows))
         batch.remove(groups)
 
     def _culprit(self, batch: Batch, groups: Sequence[Group], error: Exception) -> Group | None:
@@ -231,6 +252,11 @@ class Delivery:
                 return error.error
             return load_failed(pipeline, self._settings, load_id, error.path, tries, error.error)
         return step_failed(pipeline, "load", load_id, error)
+
+
+def _load_of(batch: Batch, groups: Sequence[Group], load_id: str, rows: dict[str, int]) -> Load:
+    read = replace(batch.read, groups=list(groups))
+    return Load(id=load_id, has_jobs=bool(rows), read=read, table_rows=rows)
 
 
 def _is_terminal(error: Exception) -> bool:

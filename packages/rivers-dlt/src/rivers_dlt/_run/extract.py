@@ -22,13 +22,17 @@ from rivers_dlt._plan.groups import Resource
 from rivers_dlt._plan.reads import Read, Request
 from rivers_dlt._plan.windows import windowed
 from rivers_dlt._run.grouping import Extraction
+from rivers_dlt._run.stopping import stop_when_cancelled
+from rivers_dlt._shared.cancel import Cancellation
 from rivers_dlt.errors import RefusedError
 
 # A spent iterator looks like an empty one, and takes neither a mark nor a weak reference.
 _read_iterators: deque[object] = deque(maxlen=10_000)
 
 
-def extract(pipeline: dlt.Pipeline, request: Request) -> tuple[Read, Package]:
+def extract(
+    pipeline: dlt.Pipeline, request: Request, cancellation: Cancellation | None
+) -> tuple[Read, Package]:
     source = request.source.with_resources(*(resource.name for resource in request.resources))
     refresh = request.options.get("refresh")
     counters = {}
@@ -38,6 +42,9 @@ def extract(pipeline: dlt.Pipeline, request: Request) -> tuple[Read, Package]:
         counters[resource.name] = counter
     if refresh:
         _shield_parents(source, request.resources)
+
+    if cancellation and cancellation.is_possible:
+        stop_when_cancelled(source, cancellation, gently=not request.can_be_read_again)
 
     before = source_state(pipeline.state, source.name)
     schema = pipeline.schemas.get(source.name)
@@ -57,11 +64,12 @@ def extract(pipeline: dlt.Pipeline, request: Request) -> tuple[Read, Package]:
         after=source_state(pipeline.state, source.name),
         known_tables=set(known),
     )
+    is_cut_short = cancellation and cancellation.is_requested()
     read = Read(
         id=package.load_id,
         source=source.name,
         dataset=pipeline.dataset_name or "",
-        groups=extraction.groups(),
+        groups=extraction.irreplaceable_groups() if is_cut_short else extraction.groups(),
         scope=request.scope,
         known_columns=known,
     )

@@ -1,7 +1,7 @@
 """Divides what an extraction brought into groups that can commit apart."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,13 @@ class Extraction:
             return [*self._state_keys(resource), *tables]
 
         return [self._group(members) for members in connected(self.request.resources, ties)]
+
+    def irreplaceable_groups(self) -> list[Group]:
+        """Of a read that was cut short: only the rows that no later read brings, and no state."""
+        kept = [r for r in self.request.resources if not self._can_read_again(r)]
+        groups = connected(kept, lambda resource: self._tables[resource.name])
+        whole = map(self._group, groups)
+        return [replace(group, before={}, after={}, versions={}, refresh=None) for group in whole]
 
     def _group(self, members: Sequence[Resource]) -> Group:
         keys = {key for resource in members for key in self._state_keys(resource)}

@@ -119,7 +119,9 @@ class HeldRows:
         self._batches = []
         for folder in sorted(self._folder.glob("*")):
             try:
-                self._batches.append(_open(folder))
+                self._batches.append(batch := _open(folder))
+                if not batch.read.groups:  # of a read that was cancelled
+                    shutil.rmtree(folder)
             except _Damaged as damage:
                 is_whole_batch = (folder / _MANIFEST).exists()  # else half made or half deleted
                 if is_whole_batch and (folder / _IRREPLACEABLE).exists() and not discard_damaged:

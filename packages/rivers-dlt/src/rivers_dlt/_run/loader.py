@@ -8,7 +8,8 @@ from dlt.common.schema import Schema
 
 from rivers_dlt._databases import Database
 from rivers_dlt._dlt.state import SourceState
-from rivers_dlt._plan.reads import History, Request
+from rivers_dlt._plan.reads import Request
+from rivers_dlt._run.history import History
 from rivers_dlt.errors import PendingPackageError
 
 

@@ -48,7 +48,7 @@ class Report:
             "dlt/rows_loaded": sum(n for table, n in counts.items() if table in roots),
             "dlt/duration": rs.MetadataValue.duration(round(seconds, 3)),
             "dlt/dataset": self._database.dataset,
-            "dlt/load_id": next((load.id for load in reversed(loads) if load.id), None),
+            "dlt/load_id": next((load.id for load in reversed(loads) if load.has_jobs), None),
             "dlt/tables": _json([self._database.display_name(table) for table in columns]),
             "dlt/row_counts": _json(counts),
             "dlt/columns": _json(columns),

@@ -19,11 +19,14 @@ from rivers_dlt._dlt.pipelines import own_folder, reread, sync
 from rivers_dlt._dlt.schema import is_repeatable
 from rivers_dlt._dlt.state import SourceState, source_state
 from rivers_dlt._dlt.versions import CAN_ABORT
-from rivers_dlt._plan.reads import History, Load, Read, Request, resources_of
+from rivers_dlt._plan.reads import Load, Read, Request, resources_of
 from rivers_dlt._run.extract import extract
 from rivers_dlt._run.foreign import Journal, guess_groups
+from rivers_dlt._run.history import History
 from rivers_dlt._run.loader import Mends
-from rivers_dlt._shared.retry import is_interrupt
+from rivers_dlt._run.stopping import check
+from rivers_dlt._shared.cancel import Cancellation
+from rivers_dlt._shared.policy import is_interrupt
 from rivers_dlt.errors import PendingPackageError, RefusedError
 
 _LAST_READ = "read.json"
@@ -33,7 +36,9 @@ _UPGRADE = "upgrade to dlt 1.30 or later"
 class PlainLoader:
     replaces_windows = False
 
-    def __init__(self, database: Database, history: History, mends: Mends) -> None:
+    def __init__(
+        self, database: Database, history: History, mends: Mends, cancellation: Cancellation
+    ) -> None:
         self._database = database
         self.history = history
         self._pipeline = database.pipeline
@@ -42,6 +47,7 @@ class PlainLoader:
         self._mends = (
             mends if CAN_ABORT else replace(mends, discard=f"{_UPGRADE}, and {mends.discard}")
         )
+        self._cancellation = cancellation
         self._is_synced = False
 
     @property
@@ -100,8 +106,10 @@ class PlainLoader:
 
     def load(self, request: Request) -> list[Exception]:
         self.recover()  # an earlier request of this step may have failed
-        read, _ = extract(self._pipeline, request)
-        self.history.note(read)
+        # Half a read must not load here, so one that may drain a queue goes on to its end.
+        stop = self._cancellation if request.can_be_read_again else None
+        read, _ = extract(self._pipeline, request, stop)
+        self.history.note_read(read)
         folder = own_folder(self._pipeline)
         folder.mkdir(exist_ok=True)
         FileStorage.save_atomic(str(folder), _LAST_READ, json.typed_dumpb(asdict(read)), "b")
@@ -111,6 +119,7 @@ class PlainLoader:
     def _finish(self, reads: Sequence[Read]) -> None:
         pipeline = self._pipeline
         normalized = pipeline.normalize() if pipeline.list_extracted_load_packages() else None
+        check(self._cancellation)
         info = pipeline.load() if pipeline.list_normalized_load_packages() else None
         for read in reads:
             package = Package.find(pipeline, read.id)  # dlt deletes one that is empty
@@ -125,9 +134,10 @@ class PlainLoader:
                 for table, written in metrics["table_metrics"].items()
             }
             has_rows = any(any(group.rows.values()) or group.writes for group in groups)
-            load_id = read.id if has_rows else None
             loaded = replace(read, groups=groups)
-            self.history.loads.append(Load(id=load_id, read=loaded, table_rows=rows))
+            self.history.note_load(
+                Load(id=read.id, has_jobs=has_rows, read=loaded, table_rows=rows)
+            )
         if info:
             self._log.info("%s", info)
             info.raise_on_failed_jobs()

@@ -17,10 +17,11 @@ from rivers_dlt._dlt.pipelines import named_for, reread, retarget, traced
 from rivers_dlt._dlt.progress import Progress
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.secrets import masked
-from rivers_dlt._plan.reads import History
 from rivers_dlt._run.atomic import AtomicLoader
+from rivers_dlt._run.history import History
 from rivers_dlt._run.loader import Loader, Mends
 from rivers_dlt._run.plain import PlainLoader
+from rivers_dlt._shared.cancel import Cancellation
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class Session:
     source: DltSource
     log: logging.Logger
     mends: Mends
+    cancellation: Cancellation
     options: Mapping[str, Any] = field(default_factory=dict)  # of `Pipeline.run`
     history: History = field(default_factory=History)
 
@@ -44,7 +46,7 @@ class Session:
             pipeline.refresh = None
             if isinstance(pipeline.collector, NullCollector):
                 restore.callback(setattr, pipeline, "collector", pipeline.collector)
-                pipeline.collector = Progress(log)
+                pipeline.collector = Progress(log, self.cancellation)
 
             loader: Loader
             # As in `Pipeline.run`, whose first contact with the destination is the sync.
@@ -53,12 +55,17 @@ class Session:
                 if isinstance(database, TransactionalDatabase) and database.commits_once:
                     scratch = Scratch(pipeline, database.capabilities)
                     restore.callback(self._tidy, scratch.close)
-                    loader = AtomicLoader(database, scratch, self.history, self.mends)
+                    loader = AtomicLoader(
+                        database, scratch, self.history, self.mends, self.cancellation
+                    )
                     restore.callback(self._tidy, loader.publish)
                     worker = scratch.pipeline
                 else:
                     restore.enter_context(database.exclusive())
-                    loader, worker = PlainLoader(database, self.history, self.mends), pipeline
+                    loader, worker = (
+                        PlainLoader(database, self.history, self.mends, self.cancellation),
+                        pipeline,
+                    )
 
             def run() -> T:
                 with mask.errors():  # before the trace keeps one, and forgets dlt's secrets

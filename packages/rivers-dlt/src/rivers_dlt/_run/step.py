@@ -18,8 +18,8 @@ from rivers_dlt._plan.survey import disposition_of, survey
 from rivers_dlt._run.loader import Loader
 from rivers_dlt._run.metadata import Report, Result
 from rivers_dlt._run.session import Session
-from rivers_dlt._shared.retry import is_interrupt
-from rivers_dlt.errors import RefusedError
+from rivers_dlt._shared.policy import is_interrupt
+from rivers_dlt.errors import CancelledError, RefusedError
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,9 @@ class Step:
                 options=options,
                 reruns=planned.reruns,
             )
+            if self.session.cancellation.is_requested():
+                yield CancelledError()
+                return
             try:
                 errors = loader.load(request)
             except Exception as error:

@@ -3,33 +3,33 @@
 import logging
 import os
 import time
-from functools import cache
 
-import rivers as rs
+from .pod import storage
 
 POLL_SECONDS = 1.0
 
 
 class Cancellation:
     def __init__(self, run_id: str | None, log: logging.Logger) -> None:
-        self._run_id, self._log = run_id, log
-        self._endpoint = os.environ.get("RIVERS_SURREAL_ENDPOINT")
+        self._run_id = run_id if os.environ.get("RIVERS_SURREAL_ENDPOINT") else None
+        self._log = log
         self._due = time.monotonic() + POLL_SECONDS
+        self._is_requested = False
 
-    def is_requested(self) -> bool:
-        if not self._endpoint or not self._run_id or time.monotonic() < self._due:
-            return False
+    @property
+    def is_possible(self) -> bool:
+        return bool(self._run_id)
+
+    def is_requested(self, *, ask_now: bool = False) -> bool:
+        if self._is_requested or not self._run_id or not (ask_now or time.monotonic() > self._due):
+            return self._is_requested
         self._due = time.monotonic() + POLL_SECONDS
         try:
-            return _storage(self._endpoint).is_cancelled(self._run_id)
+            runs = storage()
+            self._is_requested = bool(runs and runs.is_cancelled(self._run_id))
         except Exception as error:
-            self._endpoint = None
+            self._run_id = None
             self._log.warning(
                 "Cancelling this run will not stop its load: %s", type(error).__name__
             )
-            return False
-
-
-@cache
-def _storage(endpoint: str) -> rs.Storage:
-    return rs.Storage.connect(endpoint)
+        return self._is_requested

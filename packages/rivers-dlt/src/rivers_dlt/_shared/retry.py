@@ -1,41 +1,47 @@
-"""Retries for generator assets, which rivers runs only once."""
+"""Retries for generator assets, alike under every executor.
+
+On one machine rivers runs a generator only once. On Kubernetes it runs all of it again in a new
+pod, which must then go on from where the last one ended.
+"""
 
 import functools
 import inspect
-import json
-import random
+import os
 import time
-from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from itertools import count
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 import rivers as rs
 
-T = TypeVar("T")
+from . import pod
+from .policy import Policy, is_interrupt
+
 AssetFunction = Callable[..., Any]
+IsPassing = Callable[[BaseException], bool]
+
+# A context takes neither a mark nor a weak reference.
+_recent_calls: deque[tuple[object, object]] = deque(maxlen=1000)
 
 
 def multi_asset(
-    output_defs: list[rs.AssetDef],
-    options: dict[str, Any],
-    is_passing: Callable[[BaseException], bool],
+    output_defs: list[rs.AssetDef], options: dict[str, Any], is_passing: IsPassing
 ) -> Callable[[AssetFunction], rs.MultiAsset]:
     """Like `Asset.from_multi`, with a `retry` that takes effect on errors that may pass."""
-    policy = options.get("retry")
-    if isinstance(policy, str):
+    given = options.get("retry")
+    if isinstance(given, str):
         raise ValueError(
-            f"retry={policy!r} names a policy of the repository, which an asset cannot read. "
+            f"retry={given!r} names a policy of the repository, which an asset cannot read. "
             "Pass the policy itself: retry=rs.RetryPolicy(...)."
         )
 
     def decorate(function: AssetFunction) -> rs.MultiAsset:
-        if policy is not None and inspect.isasyncgenfunction(function):
+        if given is not None and inspect.isasyncgenfunction(function):
             raise TypeError("retry= needs a plain generator function. Remove `async`.")
-        if policy is not None and inspect.isgeneratorfunction(function):
-            # A policy has no getters; its pickled form is JSON.
-            function = _retried(function, json.loads(policy.__reduce__()[1][0]), is_passing)
+        if inspect.isgeneratorfunction(function):
+            function = _retried(function, given and Policy.of(given), is_passing)
         return rs.Asset.from_multi(function, output_defs=output_defs, **options)
 
     return decorate
@@ -44,105 +50,111 @@ def multi_asset(
 class Attempt:
     """A step's context, narrowed to the outputs that are still missing."""
 
-    def __init__(self, context: Any, done: set[str], memories: dict[Hashable, Any]) -> None:
+    def __init__(self, context: Any, done: set[str], notes: pod.Notes) -> None:
         self._context = context
         self.output_selection = [name for name in context.output_selection if name not in done]
-        self.memories = memories
-        self.calls: Counter[Hashable] = Counter()
+        self.notes = notes
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
 
 
-def remember(context: object, key: Hashable, fresh: T) -> T:
-    """What the same call kept in an earlier attempt of this step, else `fresh`."""
-    if not isinstance(context, Attempt):
-        return fresh
-    context.calls[key] += 1
-    kept: T = context.memories.setdefault((key, context.calls[key]), fresh)
-    return kept
+def calls_before(context: object, key: object) -> int:
+    """How often this attempt has asked with the same key."""
+    count = sum(seen is context and asked == key for seen, asked in list(_recent_calls))
+    _recent_calls.append((context, key))
+    return count
 
 
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, then what it was raised from."""
-    while error is not None:
-        yield error
-        error = error.__cause__
+def notes_of(context: Any, outputs: list[str]) -> pod.Notes:
+    """The notes of one call that loads these outputs, and of that call in earlier attempts."""
+    notes = context.notes if isinstance(context, Attempt) else _step_notes(context)
+    return notes.within(outputs[0], calls_before(context, outputs[0]))
 
 
-def is_interrupt(error: BaseException) -> bool:
-    """Whether the error wraps Ctrl-C or a signal."""
-    return any(isinstance(cause, KeyboardInterrupt) for cause in causes(error))
+def in_order(context: Any, results: Generator[Any, None, None]) -> Iterator[Any]:
+    """For a multi-asset that was not built by `multi_asset`, which sees to this itself."""
+    return results if isinstance(context, Attempt) else pod.first_output_last(context, results)
 
 
-def _retried(
-    function: AssetFunction, policy: dict[str, Any], is_passing: Callable[[BaseException], bool]
-) -> AssetFunction:
+def _step_notes(context: Any) -> pod.Notes:
+    return pod.Notes(context.run_id, context.asset_name, os.environ.get("RIVERS_MAPPING_KEY"))
+
+
+def _retried(function: AssetFunction, policy: Policy | None, is_passing: IsPassing) -> Any:
     @functools.wraps(function)
-    def run(*args: Any, **kwargs: Any) -> Generator[Any, None, None]:
+    def run(*args: Any, **kwargs: Any) -> Iterator[Any]:
         context = next((arg for arg in args if isinstance(arg, rs.AssetExecutionContext)), None)
-        if context is None:
+        if context is None and policy:
             raise TypeError("retry= needs a `context: rs.AssetExecutionContext` parameter.")
+        if context is None or not (policy or pod.is_pod()):
+            yield from function(*args, **kwargs)
+            return
+
+        def call(attempt: Attempt) -> Any:
+            return function(*[attempt if arg is context else arg for arg in args], **kwargs)
+
+        attempts = _Attempts(context, call, policy, is_passing, _step_notes(context))
+        yield from pod.first_output_last(context, attempts.results())
+
+    return run
+
+
+@dataclass(frozen=True)
+class _Attempts:
+    context: Any
+    call: Callable[[Attempt], Generator[Any, None, None]]
+    policy: Policy | None
+    is_passing: IsPassing
+    notes: pod.Notes
+
+    def results(self) -> Generator[Any, None, None]:
+        notes, selection = self.notes, self.context.output_selection
+        number = notes.get("attempts") or 0
         done: set[str] = set()
-        memories: dict[Hashable, Any] = {}
-        for number in count(1):
-            attempt = Attempt(context, done, memories)
-            narrowed = [attempt if arg is context else arg for arg in args]
+        for output in selection if number else ():
+            if stored := notes.get(f"output {output}"):
+                done.add(output)
+                yield pod.restore(output, stored)
+        if last_error := notes.get("last error"):
+            raise RuntimeError(f"An earlier pod made this step's last attempt. {last_error}")
+        while not done.issuperset(selection):
+            number += 1
+            notes.set("attempts", number)
+            if self.policy and number > self.policy.max_retries + 1:
+                raise RuntimeError("An earlier pod died during this step's last attempt.")
             try:
-                with closing(function(*narrowed, **kwargs)) as results:
-                    for result in results:
-                        if result.output_name not in done:
-                            done.add(result.output_name)
-                            yield result
+                yield from self._attempt(done)
                 return
             except Exception as error:
-                if (
-                    number > policy["max_retries"]
-                    or is_interrupt(error)
-                    or done.issuperset(context.output_selection)
-                    or not (_matches(policy["retry_on"], error) and is_passing(error))
-                ):
+                if not self._may_retry(error, number, done):
+                    # Without a policy of ours, rivers may know one, and a new pod may try.
+                    if self.policy and not is_interrupt(error):
+                        notes.set("last error", f"{type(error).__name__}: {error}")
                     raise
-                delay = _delay(policy.get("backoff"), number)
-                context.log.warning(
+                assert self.policy
+                delay = self.policy.delay(number)
+                self.context.log.warning(
                     "Attempt %d failed; retrying in %.1f s. %s: %s",
                     *(number, delay, type(error).__name__, error),
                 )
             time.sleep(delay)
 
-    return run
+    def _attempt(self, done: set[str]) -> Iterator[Any]:
+        with closing(self.call(Attempt(self.context, done, self.notes))) as results:
+            for result in results:
+                if result.output_name not in done:
+                    done.add(result.output_name)
+                    if pod.is_pod() and isinstance(result, rs.Materialization):
+                        self.notes.set(f"output {result.output_name}", pod.dump(result))
+                    yield result
 
-
-def _matches(retry_on: Any, error: BaseException) -> bool:
-    # dlt wraps what a source raises, so the causes count too.
-    chain = list(causes(error))
-    if retry_on == "all":
-        return True
-    names = {f"{cls.__module__}.{cls.__qualname__}" for e in chain for cls in type(e).__mro__}
-    kinds = {"builtins.MemoryError": "out_of_memory", "builtins.TimeoutError": "timeout"}
-    reasons = {reason for name, reason in kinds.items() if name in names}
-    if retry_on == "transient":
-        return bool(reasons)
-    wanted = retry_on["match"]
-    return bool(names & set(wanted["exceptions"]) or (reasons or {"error"}) & {*wanted["reasons"]})
-
-
-def _delay(backoff: dict[str, Any] | None, failures: int) -> float:
-    if backoff is None:
-        return 0.0
-    shape = backoff["shape"]
-    match shape["kind"]:
-        case "constant":
-            delay = _seconds(shape["delay"])
-        case "linear":
-            delay = _seconds(shape["initial"]) + _seconds(shape["step"]) * failures
-        case "exponential":
-            delay = _seconds(shape["initial"]) * shape["factor"] ** (failures - 1)
-        case _:
-            delay = _seconds(shape["schedule"][:failures][-1])
-    delay *= 1 + random.uniform(-1, 1) * backoff["jitter"]
-    return min(delay, _seconds(backoff["max_delay"])) if backoff.get("max_delay") else delay
-
-
-def _seconds(duration: dict[str, int]) -> float:
-    return duration["secs"] + duration["nanos"] / 1e9
+    def _may_retry(self, error: Exception, number: int, done: set[str]) -> bool:
+        return bool(
+            self.policy
+            and number <= self.policy.max_retries
+            and not is_interrupt(error)
+            and not done.issuperset(self.context.output_selection)
+            and self.policy.covers(error)
+            and self.is_passing(error)
+        )

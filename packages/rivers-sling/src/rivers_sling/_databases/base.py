@@ -65,7 +65,11 @@ class Database:
     # As a target
 
     def table_of(self, stream: SlingStream) -> Table:
-        return Table.parse(object_of(stream), str(self.properties.get("schema") or ""))
+        return Table.parse(object_of(stream), self.default_schema)
+
+    @property
+    def default_schema(self) -> str:
+        return str(self.properties.get("schema") or "")
 
     def check_target(self, stream: SlingStream, *, is_partial: bool) -> None:
         """Refuse a stream that would write wrongly here. A partial one loads one partition."""
@@ -124,8 +128,8 @@ class Database:
         # SQL Server wants a name for each column.
         return sum(int(self.query(f"select count(*) as n from {name}")[0][0]) for name in objects)
 
-    def has_rows(self, name: str) -> bool:
-        return bool(self.columns([name])[name] and self.count([name]))
+    def count_if_there(self, name: str) -> int:
+        return self.count([name]) if self.columns([name])[name] else 0
 
 
 def cursor_of(stream: SlingStream) -> str:

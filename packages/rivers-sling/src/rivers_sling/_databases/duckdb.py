@@ -3,7 +3,6 @@
 from rivers_sling._databases.base import Database
 from rivers_sling._databases.embedded import EmbeddedDatabase
 from rivers_sling._databases.tested import LOSSY
-from rivers_sling._sling.objects import Table
 from rivers_sling._sling.stream import SlingStream
 
 
@@ -14,10 +13,6 @@ class DuckDB(EmbeddedDatabase):
 
     def utc_variables(self, stream: SlingStream) -> dict[str, str]:
         return {"TZ": "UTC"}
-
-    def table_of(self, stream: SlingStream) -> Table:
-        table = super().table_of(stream)
-        return Table(table.schema or "main", table.name)
 
     def rounding_guard(self, stream: SlingStream, temp_table: str) -> str:
         return f"""

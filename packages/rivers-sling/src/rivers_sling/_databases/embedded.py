@@ -19,6 +19,10 @@ class EmbeddedDatabase(TestedDatabase):
         given = url.partition("://")[2].partition("?")[0] or self.properties.get("instance")
         return Path(given).resolve() if given and "://" not in given else None
 
+    @property
+    def default_schema(self) -> str:
+        return super().default_schema or "main"
+
     def lock_names(self, streams: Sequence[SlingStream]) -> set[str]:
         return {"the whole file"}
 

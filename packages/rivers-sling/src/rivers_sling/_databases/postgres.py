@@ -101,6 +101,3 @@ class Postgres(ServerDatabase):
 
     def is_timeout(self, error: Exception) -> bool:
         return getattr(error, "pgcode", None) == "55P03"
-
-    def quoted(self, *parts: str) -> str:
-        return ".".join('"' + part.replace('"', '""') + '"' for part in parts)

@@ -59,9 +59,6 @@ class ServerDatabase(TestedDatabase):
     def is_timeout(self, error: Exception) -> bool:
         raise NotImplementedError
 
-    def quoted(self, *parts: str) -> str:
-        raise NotImplementedError
-
     def close(self) -> None:
         self._connections.close()
 

@@ -39,10 +39,6 @@ class SQLite(EmbeddedDatabase):
         first, last = window.start.date() - timedelta(1), window.end.date() + timedelta(2)
         return with_range(stream, first, last)
 
-    def table_of(self, stream: SlingStream) -> Table:
-        table = super().table_of(stream)
-        return Table(table.schema or "main", table.name)
-
     def check_target(self, stream: SlingStream, *, is_partial: bool) -> None:
         appends = mode_of(stream) == "incremental" and not setting(stream, "primary_key")
         if appends and cursor_of(stream).lower() == "_sling_loaded_at":

@@ -67,26 +67,32 @@ class TestedDatabase(Database):
             self.query(f"drop table if exists {name}")
 
     def columns(self, objects: Collection[str]) -> dict[str, dict[str, str]]:
-        tables = self.catalog({Table.parse(name) for name in objects})
-        found = {}
-        for name in objects:
-            table = Table.parse(name)
-            spellings = tables.get(table, {})
-            exact = spellings.get(unquoted(parts_of(name)[-1]))
-            found[name] = exact or next(iter(spellings.values()), {})
-        return found
+        tables = {name: Table.parse(name, self.default_schema) for name in objects}
+        found = self.catalog(set(tables.values()))
+        return {
+            name: found[table][_closest(found[table], name)] if table in found else {}
+            for name, table in tables.items()
+        }
 
     def catalog(self, tables: Collection[Table]) -> dict[Table, dict[str, dict[str, str]]]:
-        """The columns of each table that exists, by its exact name."""
+        """The columns of each table that exists, by its exact, quoted name."""
         found: dict[Table, dict[str, dict[str, str]]] = {}
         for schema, name, column, kind in self._catalog_rows(tables) if tables else ():
             if (table := Table(schema.lower(), name.lower())) in tables:
-                found.setdefault(table, {}).setdefault(name, {})[column] = kind
+                found.setdefault(table, {}).setdefault(self.quoted(schema, name), {})[column] = kind
         return found
 
     def count(self, objects: Collection[str]) -> int:
         counts = ", ".join(f"(select count(*) from {o}) as n{n}" for n, o in enumerate(objects))
         return sum(map(int, self.query(f"select {counts}")[0]))
+
+    def count_if_there(self, name: str) -> int:
+        table = Table.parse(name, self.default_schema)
+        spellings = self.catalog({table}).get(table)
+        return self.count([_closest(spellings, name)]) if spellings else 0
+
+    def quoted(self, *parts: str) -> str:
+        return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
     def literals(self, texts: Collection[str]) -> str:
         return ", ".join("'" + text.replace("'", "''") + "'" for text in texts)
@@ -99,6 +105,10 @@ class TestedDatabase(Database):
             f"and lower(table_name) in ({self.literals({table.name for table in tables})}) "
             "order by ordinal_position"
         )
+
+
+def _closest(spellings: Collection[str], name: str) -> str:
+    return next((one for one in spellings if unquoted(one) == unquoted(name)), min(spellings))
 
 
 def temp_prefix(table: Table) -> str:

@@ -72,6 +72,10 @@ class Batching:
     def _go_together(self, batch: Sequence[Job], other: Job) -> bool:
         if any(job.output in other.after for job in batch):
             return False  # sling would go on after the upstream's failure
+        if mode_of(other.stream) == "snapshot":
+            table = self.target.table_of(other.stream)
+            if any(self.target.table_of(job.stream) == table for job in batch):
+                return False  # after a pod's death, the table's size must tell of one job
         one = batch[-1]
         # A name that sling may garble in its log runs alone, where no name is needed.
         names = one.name + other.name

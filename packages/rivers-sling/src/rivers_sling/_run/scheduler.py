@@ -12,6 +12,7 @@ from dataclasses import replace
 from rivers_sling._plan.batches import Batching
 from rivers_sling._plan.jobs import Job, Planner
 from rivers_sling._run.batch import TICK_SECONDS, Batch, Lines
+from rivers_sling._run.history import History
 from rivers_sling._run.log import StepLog
 from rivers_sling._run.verdicts import judge
 from rivers_sling._shared.cancel import Cancellation
@@ -27,10 +28,13 @@ Ending = tuple[Job, Load | Failure]
 
 
 class Scheduler:
-    def __init__(self, planner: Planner, log: StepLog, cancellation: Cancellation) -> None:
+    def __init__(
+        self, planner: Planner, log: StepLog, cancellation: Cancellation, history: History
+    ) -> None:
         self.late_errors: list[str] = []
         self._planner = planner
         self._log = log
+        self._history = history
         self._cancellation = cancellation
         self._batching = Batching(
             config=planner.config,
@@ -85,13 +89,16 @@ class Scheduler:
                 yield from (self._ended(job, Failure("")) for job in doomed)
                 continue
             try:
-                if jobs and not self._start(jobs, is_labelled=workers > 1):
-                    return
+                ended = self._start(jobs, is_labelled=workers > 1) if jobs else {}
             except SlingError as error:  # the target is out of reach
-                yield from (self._ended(job, Failure(str(error))) for job in jobs)
+                ended = dict.fromkeys(jobs, Failure(str(error)))
+            if ended is None:
+                return
             self._waiting.popleft()
+            yield from (self._ended(job, result) for job, result in ended.items())
 
-    def _start(self, jobs: Sequence[Job], *, is_labelled: bool) -> bool:
+    def _start(self, jobs: Sequence[Job], *, is_labelled: bool) -> dict[Job, Load | Failure] | None:
+        """The jobs that need not run after all, or None if a lock is taken."""
         planner, target = self._planner, self._planner.target
         with ExitStack() as cleanup:
             lock = target.try_lock([job.stream for job in jobs], cleanup)
@@ -99,7 +106,10 @@ class Scheduler:
                 if not self._running and not self._has_logged_wait:
                     self._has_logged_wait = True
                     self._log.write(logging.INFO, "Waiting for another run that writes the target.")
-                return False
+                return None
+            ended = self._history.begin(jobs)
+            if not (jobs := [job for job in jobs if job not in ended]):
+                return ended
             checks = [target.watch(job.stream) for job in jobs]
             streams = {job.name: target.prepared(job.stream).config for job in jobs}
             variables = {
@@ -122,7 +132,7 @@ class Scheduler:
             )
             self._running.append(batch)
             batch.read_into(self._lines)
-        return True
+        return ended
 
     def _read(self, lines: Lines) -> Iterator[Ending]:
         batch = lines.batch

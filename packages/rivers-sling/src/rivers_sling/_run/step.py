@@ -4,29 +4,22 @@ import logging
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import Any
+
+import rivers as rs
 
 from rivers_sling._plan.jobs import Job, Plan, Planner, Request
+from rivers_sling._run.history import History
 from rivers_sling._run.log import StepLog
 from rivers_sling._run.metadata import description_of, metadata_of
 from rivers_sling._run.scheduler import Ending, Scheduler
 from rivers_sling._shared.cancel import Cancellation
+from rivers_sling._shared.pod import Notes
 from rivers_sling._sling.failures import list_causes
 from rivers_sling._sling.outcomes import Failure, Load
-from rivers_sling._sling.stream import mode_of
 from rivers_sling.errors import SlingError
 
 
-@dataclass(frozen=True)
-class Result:
-    output: str
-    metadata: dict[str, Any]
-
-
 class Step:
-    """`ended` holds the jobs that must not run again, from one attempt of a step to the next."""
-
     def __init__(
         self,
         *,
@@ -36,7 +29,7 @@ class Step:
         run_id: str | None,
         max_workers: int,
         describe: bool,
-        ended: dict[Job, Load | Failure] | None = None,
+        notes: Notes,
     ) -> None:
         self._planner = planner
         self._request = request
@@ -44,10 +37,11 @@ class Step:
         self._cancellation = Cancellation(run_id, log)
         self._max_workers = max_workers
         self._describe = describe
-        self._ended = {} if ended is None else ended
-        self._failures = {job: r for job, r in self._ended.items() if isinstance(r, Failure)}
+        self._notes = notes
+        self._ended: dict[Job, Load | Failure] = {}  # for good
+        self._failures: dict[Job, Failure] = {}
 
-    def execute(self) -> Generator[Result, None, None]:
+    def execute(self) -> Generator[rs.Materialization, None, None]:
         planner = self._planner
         self._log.write(logging.INFO, f"Using the sling binary {planner.client.binary}.")
         plan = planner.plan(self._request)
@@ -56,13 +50,16 @@ class Step:
         }
         for job in plan.jobs:
             jobs_of[job.output].append(job)
+        history = History(self._notes, planner.target)
+        self._ended = {job: ending for job in plan.jobs if (ending := history.ending_of(job))}
+        self._failures = {job: r for job, r in self._ended.items() if isinstance(r, Failure)}
         due = [job for job in plan.jobs if job not in self._ended]
         failed = {*plan.failures, *(job.output for job in self._failures)}
-        scheduler = Scheduler(planner, self._log, self._cancellation)
+        scheduler = Scheduler(planner, self._log, self._cancellation, history)
         with ExitStack() as cleanup:
             cleanup.callback(planner.target.close)
             endings = cleanup.enter_context(closing(scheduler.run(due, self._max_workers, failed)))
-            complete = self._complete(list(jobs_of), due, endings)
+            complete = self._complete(list(jobs_of), due, endings, history)
             # While sling writes such a target, nobody else can read it.
             must_wait = self._describe and planner.target.takes_one_writer
             for output in list(complete) if must_wait else complete:
@@ -70,22 +67,25 @@ class Step:
         self._raise_failures(plan, scheduler.late_errors)
 
     def _complete(
-        self, outputs: Sequence[str], due: Sequence[Job], endings: Iterator[Ending]
+        self,
+        outputs: Sequence[str],
+        due: Sequence[Job],
+        endings: Iterator[Ending],
+        history: History,
     ) -> Iterator[str]:
         missing = Counter(job.output for job in (*due, *self._failures))
         yield from (output for output in outputs if not missing[output])
         for job, result in endings:
-            if isinstance(result, Load):
+            if history.note(job, result):
                 self._ended[job] = result
-                missing[job.output] -= 1
-                if not missing[job.output]:
-                    yield job.output
+            if isinstance(result, Failure):
+                self._failures[job] = result
                 continue
-            self._failures[job] = result
-            if not result.is_certain and mode_of(job.stream) == "snapshot":
-                self._ended[job] = result  # a second snapshot could repeat its rows
+            missing[job.output] -= 1
+            if not missing[job.output]:
+                yield job.output
 
-    def _result(self, output: str, jobs: Sequence[Job]) -> Result:
+    def _result(self, output: str, jobs: Sequence[Job]) -> rs.Materialization:
         planner = self._planner
         loads = [result for job in jobs if isinstance(result := self._ended[job], Load)]
         metadata = metadata_of(planner.stream_of(output).name, loads, planner.client.mask_name)
@@ -94,7 +94,7 @@ class Step:
                 metadata |= description_of(planner.target, loads)
             except Exception as error:
                 self._log.write(logging.WARNING, f"Could not describe {output}: {error}")
-        return Result(output, metadata)
+        return rs.Materialization(output_name=output, metadata=metadata)
 
     def _raise_failures(self, plan: Plan, late_errors: Sequence[str]) -> None:
         planner, mask = self._planner, self._planner.client.mask

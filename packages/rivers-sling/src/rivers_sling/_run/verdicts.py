@@ -36,6 +36,8 @@ def _has_left_old_rows(planner: Planner, job: Job, load: Load) -> bool:
     # Without a count, a pattern has matched no file. That is a late source, not an empty one.
     if load.has_written or not load.has_count or mode_of(job.stream) not in REPLACING_MODES:
         return False
+    if planner.target.holds_files:
+        return True
     with suppress(Exception):
-        return planner.target.has_rows(load.object or object_of(job.stream))
+        return planner.target.count_if_there(load.object or object_of(job.stream)) > 0
     return True

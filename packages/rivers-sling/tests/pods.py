@@ -1,0 +1,112 @@
+"""Definitions that pods import, and the scenarios that run them."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import rivers as rs
+from rivers.integrations.sling import sling_assets
+
+import cluster
+from cluster import downstream
+from jobs import DAILY, WINDOWED
+from loads import Pair, config
+from postgres import wait_for
+from test_partitions import add_events, ids
+from test_safety import slings
+
+pair = eval(os.environ["TEST_PAIR"], {"Pair": Pair})
+
+
+def snapshots(retry=None, **queries):
+    streams = {name: {"sql": sql} for name, sql in queries.items()}
+    given = config(streams, {"mode": "snapshot"})
+    return sling_assets(given, retry=retry, compute=rs.Compute(memory="1Gi"))
+
+
+SCENARIOS = {
+    "a_failure": lambda: [
+        snapshots(
+            rs.RetryPolicy(2),
+            a="select 1 id",
+            b="select 1 / (nextval('calls') * 0) id",
+            c="select 1 id",
+        ),
+        downstream("b"),
+    ],
+    "a_slow_output": lambda: [
+        snapshots(
+            a="select 1 id",
+            b="select extract(epoch from clock_timestamp())::int id from pg_sleep(5)",
+        ),
+        downstream("b"),
+    ],
+    "kills": lambda: [
+        snapshots(
+            rs.RetryPolicy(3, escalate=rs.ComputeEscalation(max_memory="8Gi")),
+            a="select 1 id",
+            b="select 2 id",
+            c="select 3 id from pg_sleep(case nextval('calls') when 1 then 60 else 0 end)",
+        )
+    ],
+    "features": lambda: [sling_assets(config("app.events", WINDOWED), partitions_def=DAILY)],
+}
+repo = rs.CodeRepository(
+    SCENARIOS[os.environ["TEST_SCENARIO"]](),
+    resources={"sling": pair.sling(max_workers=1)},
+    default_executor=rs.Executor.kubernetes(),
+)
+
+
+def a_failure(pods):
+    outcome = pods.run("a", "b", "c", "after_b")
+    assert "after_b" in outcome.failed
+    first, *_ = started = pods.take_pods()
+    assert "division by zero" in outcome.stored
+    assert set(outcome.green) == {"a", "c"} - {first.judged_by}
+    assert pair.source.query("select last_value from calls") == [(3,)]
+    assert len(started) <= 3
+    assert pair.counts() == {"a": 1, "c": 1}
+
+
+def a_slow_output(pods):
+    outcome = pods.run("a", "b", "after_b").ok()
+    assert outcome.each("started")["after_b"] > pair.ids("b")[0] - 1
+
+
+def kills(pods):
+    """The first pod dies during b's COMMIT, and the second while c is read."""
+    pair.target.query("""
+        create schema raw; create table raw.b (id int, _sling_loaded_at int);
+        create function stall() returns trigger language plpgsql
+            as $$ begin perform pg_sleep(4); return null; end $$;
+        create constraint trigger stall after insert on raw.b
+            initially deferred for each row execute function stall()
+    """)
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(pods.run)
+        for database in (pair.target, pair.source):
+            wait_for(lambda database=database: database.waiting("PgSleep"))
+            for pid in [pods.last_pod().process.pid, *slings()]:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        assert run.result().ok().each("sling/rows_written") == {"a": 1, "b": 1, "c": 1}
+    assert [pod.memory for pod in pods.take_pods()] == ["1Gi", "2Gi", "4Gi"]
+    assert pair.counts() == {"a": 1, "b": 1, "c": 1}
+
+
+def features(pods):
+    add_events(pair)
+    pods.backfill("2024-01-01", "2024-01-02").ok()
+    pods.run(partition="2024-01-04").ok()
+    assert pair.ids("events") == ids(1, 2, 4)
+    pods.act("full_refresh", "app.events").ok()
+    assert len(pair.ids("events")) == 16
+
+
+def play():
+    pair.source.query("create sequence calls")
+    with cluster.running("pods") as pods:
+        globals()[os.environ["TEST_SCENARIO"]](pods)
+    os._exit(0)
