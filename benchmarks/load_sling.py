@@ -1,29 +1,69 @@
-"""One run of replication.yaml: load_sling.py CONTESTANT [WORKERS]
+"""One run of replication.yaml: load_sling.py CONTESTANT, with its settings as JSON in WORK.
 
-Writes the run's times, without imports and definitions, and its peak memory to figures.json.
+Prints the seconds of the run, without imports and definitions, and the peak memory.
 """
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-contestant, workers = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1
-URLS = {"SRC": os.environ["SOURCE_URL"], "TGT": os.environ["TARGET_URL"]}
+contestant, work = sys.argv[1], json.loads(os.environ["WORK"])
+URLS = {"SRC": work["source"], "TGT": work["target"]}
 FILE = "replication.yaml"
+KINDS = {"postgresql": "postgres", "mysql": "mysql", "sqlite": "sqlite", "duckdb": "duckdb"}
 
 
 def bare():
     command = [os.environ["SLING_BINARY"], "run", "-r", FILE]
-    return lambda: subprocess.run(command, env=os.environ | URLS, check=True)
+    if work.get("then") == "read":
+        command[2:] = ["--src-conn=TGT", "--src-stream=raw.t0", "--tgt-object=file://t0.csv"]
+    return lambda: subprocess.run(command, env=os.environ | URLS, check=True, stdout=sys.stderr)
 
 
-def rivers():
+def repo_of(*assets):
     import rivers as rs
-    from rivers.integrations.sling import SlingConnection, SlingReplication, SlingResource
+    from rivers.integrations.sling import SlingConnection, SlingResource
+
+    connections = [
+        SlingConnection(name=n, type=KINDS[url.partition(":")[0]], url=url)
+        for n, url in URLS.items()
+    ]
+    repo = rs.CodeRepository(
+        list(assets),
+        resources={"sling": SlingResource(connections=connections)},
+        default_executor=rs.Executor.in_process(),
+    )
+    repo.resolve(rs.Storage.memory())
+    return repo
+
+
+def ours():
+    import rivers as rs
+    from rivers.integrations.sling import sling_assets
+
+    options = {key: work[key] for key in ("describe", "on_drift") if key in work}
+    if work.get("then") == "read":
+
+        @rs.Asset
+        def count(table):
+            assert len(table) == work["rows"]
+
+        repo = repo_of(sling_assets(FILE, asset_def_fn=lambda s: s.output_def(name="table")), count)
+        return lambda: repo.materialize(["count"])
+    repo = repo_of(sling_assets(FILE, **options))
+    if work.get("then") == "refresh":
+        return lambda: repo.run_action(
+            "full_refresh", [f"public.t{n}" for n in range(work["tables"])]
+        )
+    return repo.materialize
+
+
+def bundled():
+    import rivers as rs
+    from rivers.integrations.sling import SlingReplication, SlingResource
 
     replication = SlingReplication(FILE)
 
@@ -31,12 +71,7 @@ def rivers():
     def assets(context: rs.AssetExecutionContext, sling: SlingResource):
         yield from sling.replicate(context, replication)
 
-    connections = [SlingConnection(name=n, type="postgres", url=url) for n, url in URLS.items()]
-    options = {"max_workers": workers} if workers > 1 else {}
-    sling = SlingResource(connections=connections, **options)
-    repo = rs.CodeRepository([assets], resources={"sling": sling})
-    repo.resolve(rs.Storage.memory())
-    return repo.materialize
+    return repo_of(assets).materialize
 
 
 def dagster():
@@ -51,26 +86,12 @@ def dagster():
         SlingConnectionResource(name=name, type="postgres", connection_string=url)
         for name, url in URLS.items()
     ]
-    return lambda: dg.materialize(
-        [assets], resources={"sling": SlingResource(connections=connections)}
-    )
+    resources = {"sling": SlingResource(connections=connections)}
+    return lambda: dg.materialize([assets], resources=resources)
 
 
-def define():
-    from rivers.integrations.sling import sling_assets
-
-    return lambda: sling_assets(FILE)
-
-
-setups = {"bare": bare, "ours": rivers, "bundled": rivers, "dagster": dagster, "define": define}
-work = setups[contestant]()
-began, before = time.perf_counter(), os.times()
-work()
-seconds, after = time.perf_counter() - began, os.times()
-figures = {
-    "seconds": seconds,
-    "Python's processor time": sum(after[:2]) - sum(before[:2]),
-    "its children's processor time": sum(after[2:4]) - sum(before[2:4]),
-    "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-}
-Path("figures.json").write_text(json.dumps(figures))
+run = globals()[contestant]()
+began = time.time()
+run()
+peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+print(json.dumps({"began": began, "ended": time.time(), "memory": peak}))

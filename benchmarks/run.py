@@ -3,135 +3,172 @@
 import argparse
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
 
 import duckdb
 from sling_linux_amd64 import SLING_BIN
 
+from cases import FEATURES, GOALS, GROWTH, WITH_RIVALS
 from compare import HEADER, compare
 
 HERE = Path(__file__).resolve().parent
 PACKAGES = HERE.parent / "packages"
 sys.path.append(str(PACKAGES / "rivers-sling/tests"))
 
+import mariadb  # noqa: E402
 import postgres  # noqa: E402
 
-TOOLS = ["dlt[duckdb]==1.31.*", "sling", "pyyaml"]
+TOOLS = [
+    "dlt[duckdb,postgres,parquet,sql_database]==1.31.*",
+    "duckdb==1.5.5",
+    "pymysql",
+    "numpy",
+    "sling",
+]
 ENVIRONMENTS = {
     "bare": TOOLS,
     "ours": [*TOOLS, "--reinstall-package=rivers-dlt", "--reinstall-package=rivers-sling"]
     + [str(package) for package in PACKAGES.iterdir()],
-    "bundled": [*TOOLS, "rivers==0.6.*"],
+    "bundled": [*TOOLS, "pyyaml", "rivers==0.6.*"],
     "dagster": [*TOOLS, "dagster-dlt", "dagster-sling"],
 }
-# These goals lie within the noise of one round.
-ROUNDS = {"sling-large-tables": 40, "dlt-rows": 120, "dlt-resources": 60}
 QUIET = {
     "RUNTIME__DLTHUB_TELEMETRY": "false",
     "SLING_DISABLE_TELEMETRY": "true",
     "DAGSTER_DISABLE_TELEMETRY": "true",
     "HTTPS_PROXY": "http://127.0.0.1:9",
     "SLING_BINARY": SLING_BIN,
+    "DUCKDB_PATH": str(files("duckdb_cli") / "duckdb"),
 }
 
 
 class Bench:
-    def __init__(self, environments, server):
-        self.environments, self.server, self.sources = environments, server, {}
+    def __init__(self, environments, servers):
+        self.environments, self.servers, self.sources = environments, servers, {}
 
-    def start(self, contestant, folder, script, *arguments, **variables):
-        """The seconds of the script's whole process, and the figures that it wrote."""
-        name = "ours" if contestant == "define" else contestant
-        python = self.environments / name / "bin/python"
-        command = [python, HERE / script, contestant, *map(str, arguments)]
-        variables = os.environ | QUIET | {"SLING_HOME_DIR": folder} | variables
-        began = time.perf_counter()
-        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-        seconds = time.perf_counter() - began
-        assert done.returncode == 0, done.stderr[-3000:]
-        return seconds, json.loads(Path(folder, "figures.json").read_text())
-
-    def dlt(self, contestant, resources, rows):
+    def measure(self, tool, contestant, case):
+        work = {"tables": 1, "into": "postgres"} | case
         with tempfile.TemporaryDirectory() as folder:
-            seconds, phases = self.start(contestant, folder, "load_dlt.py", resources, rows)
-            if contestant == "define":
-                return {"seconds": phases["define"]}
-            with duckdb.connect(f"{folder}/bench.duckdb") as loaded:
-                check(lambda sql: loaded.sql(sql).fetchall(), resources, rows)
-        return {"seconds": seconds, **phases, "the rest": seconds - sum(phases.values())}
+            work["target"], work["dataset"], query = self.target(tool, work["into"], folder)
+            if tool == "sling" or "backend" in work:
+                work["source"] = self.source(work["tables"], work["rows"]).url
+            Path(folder, "replication.yaml").write_text(json.dumps(replication(work)))
+            start = partial(self.start, tool, contestant, folder)
+            if "then" in work:
+                finish([start(work | {"then": None})], folder)
+            parts = [work]
+            if "days" in work and contestant == "ours":
+                parts = [work | {"days": work["days"][n::4]} for n in range(4)]
+            figures = finish(list(map(start, parts)), folder)
+            for n in range(work["tables"]):
+                counts = query(f"select count(*), count(distinct id) from {work['dataset']}.t{n}")
+                assert list(counts) == [(work["rows"], work["rows"])]
+        return figures if tool == "dlt" else {"run": figures["run"]}
 
-    def sling(self, contestant, tables, rows, workers=1, memory=False, **variables):
-        target = self.server.create()
-        variables |= {"SOURCE_URL": self.source(tables, rows).url, "TARGET_URL": target.url}
-        streams = {f"public.t{n}": {"object": f"raw.t{n}"} for n in range(tables)}
-        config = {"source": "SRC", "target": "TGT", "defaults": {"mode": "full-refresh"}}
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "replication.yaml").write_text(json.dumps(config | {"streams": streams}))
-            _, figures = self.start(contestant, folder, "load_sling.py", workers, **variables)
-        if contestant != "define" and "SLING_BINARY" not in variables:
-            check(target.query, tables, rows)
-        self.server.query(f"drop database {target.name} with (force)")
-        megabytes = figures.pop("megabytes")
-        return {"megabytes": megabytes} if memory else figures
-
-    def chatter(self, lines):
-        """The real sling cannot be made to print this much."""
-        with tempfile.TemporaryDirectory() as folder:
-            say = "echo 5:00PM INF"
-            (fake := Path(folder, "sling")).write_text(
-                f"#!/bin/sh\n{say} '[1 / 1] running stream t0'\n"
-                f"yes 5:00PM INF {'chatter ' * 12} | head -n {lines}\n{say} execution succeeded\n"
+    def start(self, tool, contestant, folder, work):
+        command = [
+            self.environments / contestant / "bin/python",
+            HERE / f"load_{tool}.py",
+            contestant,
+        ]
+        own = {"SLING_HOME_DIR": folder, "WORK": json.dumps(work)}
+        with Path(folder, "log").open("a") as log:
+            return subprocess.Popen(
+                command,
+                cwd=folder,
+                env=os.environ | QUIET | own,
+                stdout=subprocess.PIPE,
+                stderr=log,
             )
-            fake.chmod(0o755)
-            return self.sling("ours", 1, 20, memory=True, SLING_BINARY=str(fake))
+
+    def target(self, tool, kind, folder):
+        """Its address, the dataset, and a way to query it."""
+        if kind in self.servers:
+            database = self.servers[kind].create()
+            if kind == "postgres":
+                return database.url, "raw", database.query
+            url = (
+                database.url.replace("mysql:", "mysql+pymysql:") if tool == "dlt" else database.url
+            )
+            return url, database.name, database.query
+        path = f"{folder}/bench.{kind}"
+        connect = (sqlite3 if kind == "sqlite" else duckdb).connect
+        addresses = {("dlt", "duckdb"): "bench.duckdb", ("dlt", "sqlite"): f"sqlite:///{path}"}
+        address = addresses.get((tool, kind), f"{kind}://{path}")
+        return address, "main", lambda sql: connect(path).execute(sql).fetchall()
 
     def source(self, tables, rows):
         if (tables, rows) not in self.sources:
-            source = self.sources[tables, rows] = self.server.create()
+            source = self.sources[tables, rows] = self.servers["postgres"].create()
             for n in range(tables):
                 source.query(
-                    f"create table t{n} as select id, md5(id::text) as name, id / 7.0 as price, "
-                    f"now() as at, true as ok from generate_series(1, {rows}) id"
+                    f"create table t{n} as select id, md5(id::text) as name, "
+                    "(id / 7.0)::numeric(12, 2) as price, now() as at, true as ok "
+                    f"from generate_series(1, {rows}) id"
                 )
         return self.sources[tables, rows]
 
-    def cases(self):
-        def everyone(measure, *arguments):
-            return {name: partial(measure, name, *arguments) for name in ENVIRONMENTS}
-
-        def scaling(measure, contestant, rows):
-            return {str(n): partial(measure, contestant, n, rows) for n in (100, 1000)}
-
-        memory = partial(self.sling, "ours", 1, memory=True)
-        return {
-            "sling-small-tables": everyone(self.sling, 200, 20)
-            | {"ours, 4 workers": partial(self.sling, "ours", 200, 20, 4)},
-            "sling-large-tables": everyone(self.sling, 12, 100_000),
-            "sling-scaling": scaling(self.sling, "ours", 20),
-            "dlt-rows": everyone(self.dlt, 5, 20_000),
-            "dlt-resources": everyone(self.dlt, 100, 10),
-            "define-streams": scaling(self.sling, "define", 20),
-            "define-resources": scaling(self.dlt, "define", 1),
-            "memory-rows": {str(n): partial(memory, n) for n in (100_000, 1_000_000)},
-            "memory-log": {str(n): partial(self.chatter, n) for n in (100_000, 1_000_000)},
-        }
+    def contestants(self, name, case):
+        measure = partial(self.measure, "dlt" if "dlt" in name else "sling")
+        if name in GROWTH:
+            sizes = (case["rows"] // 10, case["rows"])
+            return {str(rows): partial(measure, "ours", case | {"rows": rows}) for rows in sizes}
+        names = list(ENVIRONMENTS)[: None if name in WITH_RIVALS else 2]
+        return {contestant: partial(measure, contestant, case) for contestant in names}
 
 
-def check(query, tables, rows):
-    for n in range(tables):
-        assert query(f"select count(*), count(distinct id) from raw.t{n}") == [(rows, rows)]
+def replication(work):
+    defaults = {"mode": "full-refresh", "object": f"{work['dataset']}.{{stream_table}}"}
+    if work.get("incremental"):
+        defaults |= {"mode": "incremental", "primary_key": ["id"], "update_key": "id"}
+    if work["into"] in ("sqlite", "mysql"):  # their bulk loads need further programs
+        defaults["target_options"] = {"use_bulk": False}
+    names = ["*"] if work.get("wildcard") else [f"t{n}" for n in range(work["tables"])]
+    streams = {f"public.{name}": {} for name in names}
+    return {"source": "SRC", "target": "TGT", "defaults": defaults, "streams": streams}
+
+
+def finish(processes, folder):
+    """Seconds, and the peaks of memory and of dlt's working directory in MB."""
+    began, disk = time.time(), 0
+    while any(process.poll() is None for process in processes):
+        disk = max(disk, size_of(Path(folder, "work")))
+        with suppress(subprocess.TimeoutExpired):
+            next((p for p in processes if p.poll() is None), processes[0]).wait(0.5)
+    whole = time.time() - began
+    assert not any(p.returncode for p in processes), Path(folder, "log").read_text()[-3000:]
+    own = [json.loads(process.stdout.readlines()[-1]) for process in processes]
+    return {
+        "run": max(part["ended"] for part in own) - min(part["began"] for part in own),
+        "process": whole,
+        "memory": max(part["memory"] for part in own),
+        "disk": max(disk, size_of(Path(folder, "work"))) / 1e6,
+    }
+
+
+def size_of(folder):
+    sizes = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                status = Path(parent, name).stat()
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="prefixes of the cases to run")
     parser.add_argument("--environments", type=Path, required=True)
-    parser.add_argument("--rounds", type=int)
+    parser.add_argument("--rounds", type=int, default=3, help="of the goals; the rest has one")
     options = parser.parse_args()
     for name, requirements in ENVIRONMENTS.items():
         folder, uv = options.environments / name, [sys.executable, "-m", "uv", "--quiet"]
@@ -140,10 +177,14 @@ def main():
         subprocess.run([*uv, *install], check=True)
 
     print(HEADER)
-    with postgres.server(postgres.find_binaries()) as server:
-        for case, measures in Bench(options.environments.resolve(), server).cases().items():
-            if case.startswith(tuple(options.cases or [""])):
-                compare(case, measures, options.rounds or ROUNDS.get(case, 3))
+    with (
+        postgres.server(postgres.find_binaries()) as pg,
+        mariadb.server(mariadb.find_server()) as my,
+    ):
+        bench = Bench(options.environments.resolve(), {"postgres": pg, "mysql": my})
+        for name, case in (GOALS | FEATURES | GROWTH).items():
+            if name.startswith(tuple(options.cases or [""])):
+                compare(name, bench.contestants(name, case), options.rounds if name in GOALS else 1)
 
 
 if __name__ == "__main__":

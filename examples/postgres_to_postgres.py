@@ -19,7 +19,6 @@ sling = SlingResource(
         SlingConnection(name="SOURCE", url="${SOURCE_URL}"),
         SlingConnection(name="WAREHOUSE", url="${WAREHOUSE_URL}"),
     ],
-    max_workers=4,
 )
 
 # One asset for each table that crm.* matches when this module is loaded.

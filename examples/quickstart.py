@@ -6,8 +6,6 @@ The shop trades for one more day before each run, and only that day's rows load.
 import json
 import logging
 import os
-import sqlite3
-from contextlib import closing
 from itertools import count
 
 os.environ.setdefault("RUST_LOG", "warn")  # rivers reads it on import
@@ -58,6 +56,7 @@ refunds = sling_assets(
                 "object": "main.refunds",
                 "mode": "incremental",
                 "update_key": "order_id",
+                "meta": {"rivers": {"name": "refunds"}},
                 "target_options": {"use_bulk": False},  # needs no sqlite3 program
             }
         },
@@ -65,10 +64,9 @@ refunds = sling_assets(
 )
 
 
-@rs.Asset(deps=[rs.AssetDef.dep("main.refunds")])
-def refund_report(shop_orders: pa.Table) -> rs.Materialization:
-    with closing(sqlite3.connect(DATA / "books.db")) as books:
-        refunded = [number for (number,) in books.execute("select order_id from refunds")]
+@rs.Asset
+def refund_report(shop_orders: pa.Table, refunds: pa.Table) -> rs.Materialization:
+    refunded = refunds["order_id"].to_pylist()
     known = set(shop_orders["id"].to_pylist())
     return rs.Materialization(
         metadata={"orders": len(shop_orders), "refunded": sum(n in known for n in refunded)}

@@ -33,6 +33,7 @@ ROWS = {
     "README.md": ({"orders": 6}, {"orders": 6, "customers": 4}),
     "docs/dlt.md": ({"orders": 6, "customers": 4, "orders_by_day": 2}, {}),
     "docs/sling.md": ({}, {"customers": 4, "orders": 2, "daily_totals": 1} | CRM),
+    "docs/recipes.md": ({"orders": 6, "tickets": 4, "picked": 2, "prices": 1}, {"prices": 1}),
     "docs/several-machines.md": ({}, {}),
     "packages/rivers-dlt/README.md": ({"orders": 2}, {}),
     "packages/rivers-sling/README.md": ({}, {"orders": 6} | CRM),
@@ -55,6 +56,7 @@ def test_every_page_with_code_is_run():
 def test_examples(page, postgres_server):
     text = (ROOT / page).read_text()
     for name, content in re.findall(r'^```\w+ title="(.*?)"\n(.*?)^```', text, re.M | re.S):
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(content)
     Path("page.py").write_text("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)))
     pair = Pair(postgres_server.create(), postgres_server.create())

@@ -59,3 +59,10 @@ def test_postgres_to_postgres(postgres_server):
         "page_views": 72,
         "clicks": 36,
     }
+
+
+def test_with_dbt(postgres_server):
+    warehouse = postgres_server.create()
+    rivers("materialize with_dbt", WAREHOUSE_URL=warehouse.url, DBT_LOG_PATH=str(Path.cwd()))
+    totals = "select sum(orders), sum(refunded) from analytics.refunds_by_country"
+    assert warehouse.query(totals) == [(120, 12)]

@@ -55,11 +55,11 @@ def patch(target, wrap):
 def after_each_job(then):
     """Calls `then` with the name of each table that dlt has just written to, before COMMIT."""
 
-    def wrap(original, client, path, table, load_id):
-        original(client, path, table, load_id)
-        then(table)
+    def wrap(original, commit, job):
+        original(commit, job)
+        then(job.name.table_name)
 
-    return patch("rivers_dlt._dlt.jobs:run_job", wrap)
+    return patch("rivers_dlt._run.commit:Commit._run_job", wrap)
 
 
 def refuse_nested_rows(table):
@@ -282,3 +282,14 @@ def count_workers(house):
         )
 
     Repo(*map(assets, "abc"), executor=rs.Executor.parallel(max_workers=2)).run().ok()
+
+
+def day_beside(house, day):
+    @dlt.resource
+    def a(cursor=dlt.sources.incremental("at", "2024-01-01")):
+        together(3)  # never, if the reads took turns
+        yield {"id": day, "at": f"2024-01-0{day}", f"column{day}": 1, f"list{day}": [day]}
+
+    house.with_actions(lambda: source(a), partitions_def=DAILY).run(
+        partition=f"2024-01-0{day}"
+    ).ok()

@@ -112,3 +112,16 @@ def test_a_new_column_frames_and_progress_under_the_parallel_executor(post):
     url = post.address.replace("postgresql", "postgresql+psycopg2")
     finish(spawn("jobs", f"new_column_frames_and_progress_in_workers(jobs.{post!r}, {url!r})"))
     assert post.query("select id, name from raw.people") == [(1, "Ada")]
+
+
+def test_partitions_extract_side_by_side_and_keep_each_others_columns(house):
+    days = [spawn("jobs", f"day_beside(jobs.{house!r}, {day})") for day in (1, 2, 3)]
+    list(map(finish, days))
+    assert house.ids("a") == [1, 2, 3]
+    pipeline = house.elsewhere().pipeline()
+    pipeline.sync_destination()
+    tables = pipeline.default_schema.tables
+    for day in (1, 2, 3):
+        assert f"column{day}" in tables["a"]["columns"]
+        assert f"a__list{day}" in tables
+        assert house.ids(f"a__list{day}", "value") == [day]

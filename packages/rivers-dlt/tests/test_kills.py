@@ -11,7 +11,7 @@ KILLS = {
     "extract": ("dlt.extract.extractors:Extractor.write_items", True),
     "before-the-rows-are-held": ("rivers_dlt._run.held:Batch.save", False),
     "normalize": ("dlt.common.storages:LoadStorage.commit_new_load_package", False),
-    "between-jobs": ("rivers_dlt._dlt.jobs:run_job", True),
+    "between-jobs": ("rivers_dlt._run.commit:Commit._run_job", True),
     "before-commit": ("rivers_dlt._run.held:Batch.save", True, 1),
     "after-commit": ("rivers_dlt._run.commit:Commit.run", True),
     "clean-up": ("rivers_dlt._run.held:shutil.rmtree", False, 1),

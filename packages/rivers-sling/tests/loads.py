@@ -98,7 +98,8 @@ class Pair:
         """The rows of each table in the target."""
         names = self.target.query(
             "select format('%I.%I', schemaname, tablename) from pg_tables "
-            "where schemaname not in ('pg_catalog', 'information_schema')"
+            "where schemaname not in ('pg_catalog', 'information_schema') "
+            "and tablename <> '_rivers_sling'"
         )
         return {name: self.target.query(f"select * from {name} order by 1") for (name,) in names}
 

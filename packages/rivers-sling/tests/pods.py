@@ -5,6 +5,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pyarrow as pa
 import rivers as rs
 from rivers.integrations.sling import sling_assets
 
@@ -23,6 +24,11 @@ def snapshots(retry=None, **queries):
     streams = {name: {"sql": sql} for name, sql in queries.items()}
     given = config(streams, {"mode": "snapshot"})
     return sling_assets(given, retry=retry, compute=rs.Compute(memory="1Gi"))
+
+
+@rs.Asset(partitions_def=DAILY)
+def daily(events: pa.Table) -> rs.Materialization:
+    return rs.Materialization(metadata={"rows": len(events)})
 
 
 SCENARIOS = {
@@ -50,7 +56,13 @@ SCENARIOS = {
             c="select 3 id from pg_sleep(case nextval('calls') when 1 then 60 else 0 end)",
         )
     ],
-    "features": lambda: [sling_assets(config("app.events", WINDOWED), partitions_def=DAILY)],
+    "features": lambda: [
+        sling_assets(
+            config({"app.events": {"meta": {"rivers": {"name": "events"}}}}, WINDOWED),
+            partitions_def=DAILY,
+        ),
+        daily,
+    ],
 }
 repo = rs.CodeRepository(
     SCENARIOS[os.environ["TEST_SCENARIO"]](),
@@ -99,9 +111,9 @@ def kills(pods):
 def features(pods):
     add_events(pair)
     pods.backfill("2024-01-01", "2024-01-02").ok()
-    pods.run(partition="2024-01-04").ok()
+    assert pods.run(partition="2024-01-04").ok().each("rows") == {"daily": 2}
     assert pair.ids("events") == ids(1, 2, 4)
-    pods.act("full_refresh", "app.events").ok()
+    pods.act("full_refresh", "events").ok()
     assert len(pair.ids("events")) == 16
 
 

@@ -51,7 +51,7 @@ class Store:
         listing += f"'{self.schema}'"
         if self.kind == "sqlite":
             listing = "select name from sqlite_master where type = 'table'"
-        return {name for (name,) in self.query(listing)}
+        return {name for (name,) in self.query(listing)} - {"_rivers_sling"}
 
     def contents(self):
         return {name: self.query(f"select * from S.{name} order by 1") for name in self.tables()}

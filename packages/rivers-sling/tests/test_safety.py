@@ -30,7 +30,7 @@ def locked(database, *tables):
 
 def slings():
     """The sling processes and guards of this test."""
-    found = subprocess.run(["pgrep", "-f", " run -r /dev/fd/"], capture_output=True, text=True)
+    found = subprocess.run(["pgrep", "-f", " run .*-r /dev/fd/"], capture_output=True, text=True)
     own = []
     for pid in found.stdout.split():
         with suppress(OSError):  # it has just ended

@@ -40,7 +40,7 @@ def fatal(**causes):
 def fake_sling(lines, exit_code=0, repeat=1):
     Path("transcript").write_text("\n".join(lines) + "\n")
     Path("sling").write_text(
-        f"#!{sys.executable} -S\nimport sys\nopen('calls', 'a').write('.')\n"
+        f"#!{sys.executable} -S\nimport sys\nopen('calls', 'a').write('.' * ('run' in sys.argv))\n"
         f"sys.stdout.writelines([open('transcript').read()] * {repeat})\nsys.exit({exit_code})\n"
     )
     Path("sling").chmod(0o755)

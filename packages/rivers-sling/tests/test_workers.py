@@ -15,6 +15,7 @@ from rivers_sling._sling.stream import streams_of
 def plan(given, target=Postgres, workers=4):
     jobs = [Job(output=s.name, name=s.name, stream=s) for s in streams_of(given)]
     ends = {"source": Postgres(None, "SRC", {}), "target": target(None, "TGT", {})}
+    ends["target"].may_tie = lambda tables: False  # it would ask the catalog
     batching = Batching(config=given, migrates_schema=False, **ends)
     names = [[job.name for job in batch] for batch in batching.split(jobs, workers)]
     return names, batching.is_serial(jobs)

@@ -1,6 +1,7 @@
 """`DltSourceAssets`: the outputs of a dlt source, and the call that loads them."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any
 
 import dlt
@@ -8,7 +9,9 @@ import rivers as rs
 from dlt.extract import DltResource, DltSource
 
 from rivers_dlt._dlt.failures import is_passing
+from rivers_dlt._dlt.pickling import Portable
 from rivers_dlt._dlt.secrets import masking
+from rivers_dlt._plan.reads import OnDrift, Rules
 from rivers_dlt._run.call import Call, OnPending, check_source
 from rivers_dlt._run.loader import Mends
 from rivers_dlt._shared.retry import multi_asset
@@ -92,6 +95,8 @@ class DltSourceAssets:
         *,
         on_pending: OnPending = "recover",
         decompose: bool = False,
+        cursor_value: Callable[[datetime], Any] | None = None,
+        on_drift: OnDrift = "warn",
         **run_kwargs: Any,
     ) -> Iterator[rs.Materialization]:
         """Load the selected outputs, and yield a materialization for each that is complete.
@@ -102,6 +107,8 @@ class DltSourceAssets:
             source: A source built for this run, in place of the one given at definition.
             on_pending: "abort" gives up the rows that earlier runs read and did not load.
             decompose: Run each connected group of resources on its own.
+            cursor_value: Turns a window's bound, a UTC datetime, into a cursor's own type.
+            on_drift: "fail" keeps the rows of a table whose columns have changed from loading.
             **run_kwargs: Arguments of `Pipeline.run`, such as `refresh`.
 
         Raises:
@@ -112,9 +119,13 @@ class DltSourceAssets:
         names = {output: resource.name for output, resource in self.resources.items()}
         call = Call(
             names=names,
+            known=set(self.source.resources),
             mends=_MENDS,
             on_pending=on_pending,
             decompose=decompose,
-            options=run_kwargs,
+            options=Portable(run_kwargs),
+            rules=Rules(
+                cursor_value=cursor_value, on_drift=on_drift, is_built_from_key=source is not None
+            ),
         )
         return call.load(context, pipeline, self.source if source is None else source)

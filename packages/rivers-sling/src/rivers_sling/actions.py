@@ -3,29 +3,39 @@
 from typing import Any
 
 import rivers as rs
+from pydantic import BaseModel, Field
 
 from rivers_sling._plan.definition import Definition
 from rivers_sling._plan.jobs import Planner, Request
 from rivers_sling._plan.windows import takes_window, uses_partition
 from rivers_sling._run.step import Step
 from rivers_sling._shared.pod import Notes
+from rivers_sling._shared.signatures import asking_for
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.stream import mode_of
 from rivers_sling.errors import RefusedError
-from rivers_sling.resource import taking_resource
+from rivers_sling.resource import SlingResource
+
+
+class RefreshConfig(BaseModel):
+    truncate: bool = Field(
+        default=False,
+        description="Empty the table and keep it, so that its views, indexes and grants survive.",
+    )
 
 
 def full_refresh_action(
     definition: Definition, *, resource_key: str, describe: bool, has_partitions: bool
 ) -> rs.AssetAction:
-    def full_refresh(context: Any, *args: Any, **named: Any) -> rs.ActionResult:
-        (sling,) = (*args, *named.values())
+    def full_refresh(values: dict[str, Any]) -> rs.ActionResult:
+        sling, context = values[resource_key], values["context"]
+        mode = "truncate" if context.config and context.config.truncate else "full-refresh"
         planner, output = Planner(Client(sling.connections), definition), context.asset_name
         _check_refresh(planner, output)
         in_utc = has_partitions and takes_window(planner.stream_of(output))
         step = Step(
             planner=planner,
-            request=Request(outputs=[output], mode="full-refresh", in_utc=in_utc),
+            request=Request(outputs=[output], mode=mode, in_utc=in_utc, is_refresh=True),
             log=context.log,
             run_id=context.run_id,
             max_workers=sling.max_workers,
@@ -33,15 +43,16 @@ def full_refresh_action(
             notes=Notes(context.run_id, output, "full_refresh"),
         )
         (result,) = step.execute()
-        return rs.ActionResult.materialized(result.metadata)
+        return rs.ActionResult.materialized(result.metadata, result.data_version)
 
+    hints = {"context": rs.ActionContext[RefreshConfig], resource_key: SlingResource}
     return rs.AssetAction(
         "full_refresh",
         rs.Outcome.MayMaterialize,
         rs.ActionConcurrency.Shared,  # Exclusive breaks large assets, and we have our own locks
         description="Replace the target with all that the source holds now.",
         partitioning=rs.ActionPartitioning.Keyless,
-    )(taking_resource(full_refresh, rs.ActionContext, resource_key))
+    )(asking_for(hints, full_refresh))
 
 
 def _check_refresh(planner: Planner, output: str) -> None:

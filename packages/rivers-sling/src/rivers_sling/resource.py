@@ -1,9 +1,10 @@
 """`SlingResource`: the connections, and the calls that use them."""
 
-import inspect
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import rivers as rs
 from pydantic import Field, field_validator
@@ -16,9 +17,12 @@ from rivers_sling._shared.retry import in_order, notes_of
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.connection import SlingConnection
 from rivers_sling._sling.stream import is_enabled, is_wildcard
+from rivers_sling.errors import RefusedError
 from rivers_sling.replication import SlingReplication, definition_of, redefined
 
-T = TypeVar("T", bound=Callable[..., Any])
+OnDrift = Literal["warn", "fail"]
+
+_set_up: WeakValueDictionary[int, "SlingResource"] = WeakValueDictionary()  # by time
 
 
 class SlingResource(rs.Resource):
@@ -32,7 +36,7 @@ class SlingResource(rs.Resource):
     model_config = SettingsConfigDict(env_prefix="SLING_", hide_input_in_errors=True)
 
     connections: list[SlingConnection] = Field(default_factory=list)
-    max_workers: int = Field(default=1, ge=1)
+    max_workers: int = Field(default=4, ge=1)
 
     @field_validator("connections")
     @classmethod
@@ -49,6 +53,10 @@ class SlingResource(rs.Resource):
         is_list = isinstance(given, list | tuple)
         return [dict(c) if isinstance(c, dict) else c for c in given] if is_list else given
 
+    def setup(self) -> None:
+        """Lets downstream assets read through these connections. rivers calls it."""
+        _set_up[time.monotonic_ns()] = self
+
     def replicate(
         self,
         context: rs.AssetExecutionContext[Any],
@@ -56,6 +64,7 @@ class SlingResource(rs.Resource):
         *,
         mode: str | None = None,
         describe: bool = False,
+        on_drift: OnDrift = "warn",
     ) -> Iterator[rs.Materialization]:
         """Run the selected outputs' streams, and yield a materialization as each is loaded.
 
@@ -64,11 +73,13 @@ class SlingResource(rs.Resource):
             replication: The replication that the multi-asset was built from.
             mode: One of sling's modes, in place of each stream's own.
             describe: Add the columns and total rows of a database target to the metadata.
+            on_drift: "fail" keeps the rows of a table whose columns have changed from loading.
 
         Raises:
             SlingError: A stream was not loaded. The others keep their materializations.
             ValueError: A variable is not set, or a stream cannot take this run's partitions.
         """
+        check_on_drift(on_drift)
         # A multi-asset may have outputs from elsewhere too.
         definition = definition_of(replication)
         outputs = [name for name in context.output_selection if name in definition.outputs]
@@ -77,7 +88,10 @@ class SlingResource(rs.Resource):
         step = Step(
             planner=Planner(Client(self.connections), definition),
             request=Request(
-                outputs=outputs, partitions=partitions_of(context.partition), mode=mode
+                outputs=outputs,
+                partitions=partitions_of(context.partition),
+                mode=mode,
+                fails_on_drift=on_drift == "fail",
             ),
             log=context.log,
             run_id=context.run_id,
@@ -112,11 +126,10 @@ class SlingResource(rs.Resource):
         Client(self.connections).test(name)
 
 
-def taking_resource(function: T, context: object, resource_key: str) -> T:
-    """Give the function a signature, since rivers finds a resource by a parameter's name."""
-    hints = {"context": context, resource_key: SlingResource}
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    parameters = [inspect.Parameter(name, kind, annotation=hint) for name, hint in hints.items()]
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = hints
-    return function
+def check_on_drift(on_drift: str) -> None:
+    if on_drift not in ("warn", "fail"):
+        raise RefusedError(f'on_drift is {on_drift!r}. Use "warn" or "fail".')
+
+
+def set_up_since(moment: int) -> list[SlingResource]:
+    return [resource for at, resource in list(_set_up.items()) if at >= moment]

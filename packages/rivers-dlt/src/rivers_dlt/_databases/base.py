@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -16,12 +16,17 @@ from dlt.common.schema.typing import TColumnSchema, TTableSchema
 from dlt.destinations.job_client_impl import SqlJobClientBase, SqlJobClientWithStagingDataset
 
 from rivers_dlt._dlt import jobs
+from rivers_dlt._dlt.bulk import BulkFile
 from rivers_dlt._dlt.pipelines import client_of
+from rivers_dlt._dlt.versions import arrow_tables
+from rivers_dlt._shared.frames import BATCH_ROWS
 from rivers_dlt._shared.partitions import Window
 
 
 class Database:
     """A dataset, through a client for one schema."""
+
+    is_embedded = False  # a reader keeps writers out
 
     def __init__(self, pipeline: dlt.Pipeline, client: JobClientBase, log: logging.Logger) -> None:
         self.pipeline = pipeline
@@ -72,12 +77,48 @@ class Database:
     def query(self, text: str, *values: object) -> Sequence[Any]:
         return self.sql.execute_sql(text, *values) or ()
 
-    def within(self, column: TColumnSchema, windows: Sequence[Window]) -> tuple[str, list[object]]:
-        """A condition and its values, for the rows whose cursor lies in one of the windows."""
+    def batches(self, query: str, values: Sequence[object], columns: Any) -> Iterator[Any]:
+        """A query's rows as Arrow tables."""
+        with self.connected():
+            yield from self._fetch(query, values, columns)
+
+    def _fetch(self, query: str, values: Sequence[object], columns: Any) -> Iterator[Any]:
+        with self.sql.execute_query(query, *values) as rows:
+            rows.columns_schema = columns
+            yield from arrow_tables(rows, BATCH_ROWS)
+
+    def bounds(self, column: TColumnSchema, window: Window, own: Sequence[Any]) -> Sequence[Any]:
+        """The window in the column's terms, or nothing if it has no order by time.
+
+        `own` are the bounds that the user's `cursor_value` gives.
+        """
+        kind = column["data_type"]
+        if own and isinstance(own[0], str if kind == "text" else int | float):
+            return (
+                own
+                if kind in ("text", "bigint", "double", "decimal")
+                else self.bounds(column, window, ())
+            )
+        # Text with a time in it can have any offset and separator.
+        is_whole_days = window.start.time() == window.end.time() == time()
+        if kind == "timestamp" or (kind in ("date", "text") and is_whole_days):
+            return [self.bound(column, window.start), self.bound(column, window.end)]
+        return []
+
+    def within(
+        self, table: str, column: TColumnSchema, windows: Mapping[Window, Sequence[Any]]
+    ) -> tuple[str, list[object]] | None:
+        """A condition and its values, for the rows whose column lies in one of the windows."""
         name = self.column(str(column["name"]))
+        bounds = [self.bounds(column, window, own) for window, own in windows.items()]
+        if not all(bounds):
+            return None
+        if column["data_type"] == "text" and bounds != list(windows.values()):
+            not_days = f"WHERE length({name}) <> 10 OR {name} NOT LIKE '____-__-__'"
+            if self.query(f"SELECT 1 FROM {self.table(table)} {not_days} LIMIT 1"):
+                return None
         condition = " OR ".join([f"({name} >= %s AND {name} < %s)"] * len(windows))
-        moments = [moment for window in windows for moment in (window.start, window.end)]
-        return f"({condition})", [self.bound(column, moment) for moment in moments]
+        return f"({condition})", [bound for pair in bounds for bound in pair]
 
     def bound(self, column: TColumnSchema, moment: datetime) -> object:
         if column["data_type"] == "timestamp":
@@ -92,6 +133,7 @@ class TransactionalDatabase(Database):
 
     client: SqlJobClientWithStagingDataset
     ddl_rolls_back = True
+    loads_in_bulk = False
     # Replace those of dlt's destination.
     capabilities: Mapping[str, Any] = MappingProxyType({})
     _catalog_filter = ""
@@ -153,6 +195,9 @@ class TransactionalDatabase(Database):
             f"INSERT INTO {self.table(str(table['name']))} ({columns}) VALUES ({marks(row)})",
             *row.values(),
         )
+
+    def load_in_bulk(self, table: str, file: BulkFile) -> None:
+        raise NotImplementedError
 
     def prepare_followup(self, path: Path) -> None:
         """Called for each of dlt's SQL jobs, before any row is written."""

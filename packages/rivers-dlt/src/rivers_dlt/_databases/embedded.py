@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rivers_dlt._databases.base import TransactionalDatabase
-from rivers_dlt._dlt.locks import file_lock
+from rivers_dlt._dlt.locks import WaitingLock
 
 
 class EmbeddedDatabase(TransactionalDatabase):
+    is_embedded = True
+
     def exclusive(self) -> AbstractContextManager[None]:  # type: ignore[override]
         path = self.credentials.database or ""
         if not os.path.isdir(os.path.dirname(path)):  # in memory, or dlt has the better error
             return nullcontext()
-        return file_lock(f"{os.path.realpath(path)}.lock", path, self.log)
+        return WaitingLock(f"{os.path.realpath(path)}.lock", path, self.log)
 
     @contextmanager
     def connected(self) -> Iterator[None]:

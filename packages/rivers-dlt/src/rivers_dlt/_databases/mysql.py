@@ -1,9 +1,10 @@
 """MySQL and MariaDB, through dlt's `sqlalchemy` destination. DDL commits there."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dlt.destinations.exceptions import DatabaseException
 
@@ -20,6 +21,12 @@ class MySQL(AlchemyDatabase):
             ((version, engine),) = self.query("SELECT version(), @@default_storage_engine")
             return engine == "InnoDB" and not re.search("TiDB|Vitess|OceanBase", version)
         return False
+
+    def batches(self, query: str, values: Sequence[object], columns: Any) -> Iterator[Any]:
+        with self.connected():
+            self.query("SET net_write_timeout = 86400")  # for a slow reader
+            self.sql.native_connection.execution_options(stream_results=True)
+            yield from self._fetch(query, values, columns)
 
     @contextmanager
     def transaction(self, *, staging: bool = False) -> Iterator[None]:

@@ -10,6 +10,7 @@ from dlt.common import pendulum
 from dlt.common.destination.exceptions import DestinationHasFailedJobs
 from dlt.common.exceptions import TerminalException
 from dlt.common.storages.load_package import LoadJobInfo, ParsedLoadJobFileName
+from dlt.extract.exceptions import PipeException
 from dlt.load.configuration import LoaderConfiguration
 from dlt.load.exceptions import LoadClientJobRetry
 from dlt.pipeline.exceptions import PipelineStepFailed
@@ -28,6 +29,14 @@ def is_passing(error: BaseException) -> bool:
     if any(isinstance(cause, RefusedError | CancelledError) for cause in causes(error)):
         return False
     return is_schema_conflict(error) or _may_pass(error)
+
+
+def vanished_resource(error: BaseException) -> str | None:
+    """The resource whose table SQLAlchemy could not find, if that is what failed."""
+    chain = list(causes(error))
+    if not any(type(cause).__name__ == "NoSuchTableError" for cause in chain):
+        return None
+    return next((c.pipe_name for c in chain if isinstance(c, PipeException)), None)
 
 
 def step_failed(

@@ -18,7 +18,7 @@ from rivers_dlt._dlt.schema import loaded_chain_of, with_tables
 def one_transaction(client: Client) -> Iterator[None]:
     """Each job would begin and commit its own."""
     sql = client.sql_client
-    with sql.begin_transaction(), _replaced(sql, begin_transaction=lambda: nullcontext(sql)):
+    with sql.begin_transaction(), replaced(sql, begin_transaction=lambda: nullcontext(sql)):
         yield
 
 
@@ -52,7 +52,7 @@ def followups(client: Client, root: str) -> list[Path]:
 def migrate(client: Client, tables: Sequence[TTableSchema]) -> None:
     """Create the tables, or add their missing columns. Stores no schema version."""
     changed = {str(table["name"]): table for table in tables}
-    with _replaced(
+    with replaced(
         client,
         schema=with_tables(client.schema, client.schema.tables | changed),
         # dlt would skip the DDL of a version that it has stored, though a table may be gone.
@@ -67,7 +67,7 @@ def alchemy_table(client: Any, table: TTableSchema) -> Any:
 
 
 @contextmanager
-def _replaced(owner: object, **values: object) -> Iterator[None]:
+def replaced(owner: object, **values: object) -> Iterator[None]:
     with ExitStack() as restore:
         for name, value in values.items():
             if name in vars(owner):

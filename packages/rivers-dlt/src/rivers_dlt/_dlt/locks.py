@@ -4,7 +4,7 @@ import functools
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,35 @@ import dlt
 from filelock import BaseFileLock, FileLock, Timeout
 
 
-@contextmanager
-def file_lock(path: str, what: str, log: logging.Logger) -> Iterator[None]:
-    lock = FileLock(path)
-    try:
-        held = lock.acquire(timeout=0)
-    except Timeout:
-        log.info("Waiting for another run that uses %s.", what)
-        held = lock.acquire()
-    with held:
-        yield
+class WaitingLock:
+    """A file lock that says when it has to wait."""
+
+    def __init__(self, path: str, what: str, log: logging.Logger) -> None:
+        self._lock, self._what, self._log = FileLock(path), what, log
+
+    def __enter__(self) -> None:
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            self._log.info("Waiting for another run that uses %s.", self._what)
+            self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
 
 
-def run_lock(pipeline: dlt.Pipeline, log: logging.Logger) -> AbstractContextManager[None]:
-    """Hold the working directory."""
+def run_lock(pipeline: dlt.Pipeline, log: logging.Logger) -> WaitingLock:
+    """Holds the working directory."""
     path = _run_lock_path(pipeline.pipelines_dir, pipeline.pipeline_name)
-    return file_lock(path, f"pipeline {pipeline.pipeline_name}", log)
+    return WaitingLock(path, f"pipeline {pipeline.pipeline_name}", log)
 
 
 @contextmanager

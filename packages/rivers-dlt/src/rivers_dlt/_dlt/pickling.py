@@ -3,7 +3,6 @@
 import io
 import pickle
 import sys
-from collections.abc import Callable
 from dataclasses import MISSING, dataclass
 from importlib import import_module
 from typing import Any, Generic, TypeVar
@@ -20,14 +19,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Portable(Generic[T]):
-    function: Callable[[], T]
-
-    def __call__(self) -> T:
-        return self.function()
+    value: T
 
     def __reduce__(self) -> tuple[Any, ...]:
         pickled = io.BytesIO()
-        _Pickler(pickled).dump(self.function)
+        _Pickler(pickled).dump(self.value)
         return _unpickle, (pickled.getvalue(),)
 
 

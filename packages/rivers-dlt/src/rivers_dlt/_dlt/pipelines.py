@@ -11,11 +11,14 @@ from dlt.common.configuration import inject_section, resolve_configuration
 from dlt.common.configuration.specs import ConfigSectionContext
 from dlt.common.destination import AnyDestination
 from dlt.common.destination.client import JobClientBase
+from dlt.common.pipeline import StateInjectableContext
 from dlt.common.schema import Schema
 from dlt.load.configuration import LoaderConfiguration
 from dlt.pipeline.pipeline import with_runtime_trace
 
+from rivers_dlt._dlt.jobs import replaced
 from rivers_dlt._dlt.locks import folder_lock
+from rivers_dlt._dlt.state import SourceState, source_state, with_source_state
 
 T = TypeVar("T")
 
@@ -78,6 +81,29 @@ def configured(pipeline: dlt.Pipeline) -> Iterator[None]:
     """Let dlt see the pipeline's own settings, and what its destination can do."""
     section = ConfigSectionContext(pipeline_name=pipeline.pipeline_name, sections=("load",))
     with inject_section(section), pipeline._maybe_destination_capabilities():
+        yield
+
+
+@contextmanager
+def state_edited(
+    pipeline: dlt.Pipeline,
+    before: Callable[[SourceState], SourceState],
+    after: Callable[[SourceState, str], SourceState],
+) -> Iterator[None]:
+    """Change a source's state around its extraction, so that dlt saves both or neither."""
+    original = pipeline._extract_source
+
+    def extract(step: Any, source: Any, *args: Any, **kwargs: Any) -> str:
+        state: Any = pipeline._container[StateInjectableContext].state
+        state.update(
+            with_source_state(state, source.name, before(source_state(state, source.name)))
+        )
+        load_id = original(step, source, *args, **kwargs)
+        edited = after(source_state(state, source.name), load_id)
+        state.update(with_source_state(state, source.name, edited))
+        return load_id
+
+    with replaced(pipeline, _extract_source=extract):
         yield
 
 

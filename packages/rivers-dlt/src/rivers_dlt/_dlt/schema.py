@@ -8,6 +8,8 @@ from dlt.common.schema import Schema
 from dlt.common.schema.typing import C_DLT_LOAD_ID, TSchemaTables, TTableSchema
 from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
 
+Columns = dict[str, dict[str, str]]
+
 
 def root_of(schema: Schema, table: str) -> str:
     return str(get_root_table(schema.tables, table)["name"]) if table in schema.tables else table
@@ -33,8 +35,10 @@ def roots_by_resource(schema: Schema) -> dict[str, set[str]]:
     return roots
 
 
-def columns_of(schema: Schema) -> dict[str, dict[str, str]]:
+def columns_of(schema: Schema | None) -> Columns:
     """Column name to data type, for each table that exists in the destination."""
+    if schema is None:
+        return {}
     return {
         table: {
             name: str(column["data_type"])

@@ -5,38 +5,53 @@ or a schema behind that the destination does not have.
 """
 
 import copy
+import secrets
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import dlt
 from dlt.common.pipeline import LoadInfo
+from dlt.common.runtime.collector_base import Collector
 from dlt.common.schema import Schema
 from dlt.common.storages import LoadStorage, NormalizeStorage, PackageStorage
 from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.pipeline.state_sync import default_pipeline_state, mark_state_extracted
 from dlt.pipeline.trace import TRACE_FILE_NAME
+from filelock import FileLock, Timeout
 
+from rivers_dlt._dlt import bulk
+from rivers_dlt._dlt.jobs import replaced
 from rivers_dlt._dlt.packages import COMPLETED, FOLDERS, NEW, Job, Package
 from rivers_dlt._dlt.pipelines import SYNCED_DATASET, configured, copy_of, own_folder, reread
 from rivers_dlt._dlt.state import PipelineState
 
 _OURS = "rivers"  # marks a loaded package that the next run may delete
+_IN_USE = ".in-use.lock"
 
 
 class Scratch:
-    def __init__(self, home: dlt.Pipeline, capabilities: Mapping[str, Any]) -> None:
+    def __init__(
+        self, home: dlt.Pipeline, capabilities: Mapping[str, Any], collector: Collector
+    ) -> None:
         self._home = home
-        self._folder = own_folder(home) / "scratch"
-        shutil.rmtree(self._folder, ignore_errors=True)  # of a run that was killed
+        parent = own_folder(home) / "scratch"
+        for other in parent.glob("*/"):
+            with suppress(Timeout), FileLock(other / _IN_USE, timeout=0):
+                shutil.rmtree(other)  # of a run that was killed
+        self._folder = parent / secrets.token_hex(4)
         self._folder.mkdir(parents=True)
+        self._in_use = FileLock(self._folder / _IN_USE)
+        self._in_use.acquire()
         destination = copy_of(home.destination)
         destination.caps_params |= capabilities
         config = copy.copy(home.config)
         config.restore_from_destination = False  # we write the state, so dlt need not extract it
+        config.refresh = None  # it would reach every extraction, past our checks
         schemas = home._schema_storage_config
         self.pipeline = dlt.Pipeline(
             pipeline_name=home.pipeline_name,
@@ -48,7 +63,7 @@ class Scratch:
             import_schema_path=schemas.import_schema_path,  # type: ignore[arg-type]
             export_schema_path=schemas.export_schema_path,  # type: ignore[arg-type]
             dev_mode=False,
-            progress=home.collector,
+            progress=collector,
             must_attach_to_local_pipeline=False,
             config=config,
         )
@@ -85,11 +100,17 @@ class Scratch:
         packages.create_package(load_id, schema=schema)
         return Path(packages.storage.make_full_path(load_id), NEW)
 
-    def normalize(self) -> Counter[str]:
+    def normalize(self, *, for_bulk: bool) -> Counter[str]:
         """Normalize the extracted package, and count each table's rows."""
         rows: Counter[str] = Counter()
         if self.pipeline.list_extracted_load_packages():
-            rows.update(self.pipeline.normalize().row_counts)
+            destination = self.pipeline.destination
+            hook = {"escape_literal": bulk.field} if for_bulk else {}
+            with (
+                bulk.uncompressed(),
+                replaced(destination, caps_params=destination.caps_params | hook),
+            ):
+                rows.update(self.pipeline.normalize().row_counts)
         return rows
 
     @property
@@ -150,7 +171,10 @@ class Scratch:
                 package.rename(home / FOLDERS["loaded"] / package.name)
         if (scratch / TRACE_FILE_NAME).exists():
             (scratch / TRACE_FILE_NAME).replace(home / TRACE_FILE_NAME)
+        self._in_use.release()
         shutil.rmtree(self._folder)
+        with suppress(OSError):  # another partition is at work
+            self._folder.parent.rmdir()
         self._home.activate()
         reread(self._home, self._home.dataset_name)
 

@@ -15,6 +15,21 @@ SourceState = dict[str, dict[str, Any]]
 class Stamp(NamedTuple):
     version: str = "0"  # the last load in which the resource changed its tables
     tables: tuple[str, ...] = ()  # dlt's schema names only the last writer of each table
+    keys: tuple[str, ...] = ()  # the partition keys, without their time, that have loaded rows
+    columns: Mapping[str, str] = {}  # those that the source last declared, with a type or ""
+    # What a downstream read must know, without calling the source.
+    output: str = ""
+    table: str = ""  # empty if a function picks it
+    cursor: str | None = None  # the column; empty for a parent's cursor, None without one
+    is_built_from_key: bool = False
+
+    def stored(self) -> dict[str, Any]:
+        changed = {k: v for k, v in self._asdict().items() if v or (k, v) == ("cursor", "")}
+        return (
+            changed
+            | {"tables": list(self.tables)}
+            | ({"keys": list(self.keys)} if self.keys else {})
+        )
 
 
 def stamp_of(state: SourceState, resource: str) -> Stamp:

@@ -1,6 +1,8 @@
 """All that differs between the dlt versions we support. Above all, 1.30 added aborting."""
 
 import warnings
+from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import dlt
@@ -23,6 +25,8 @@ def is_schema_conflict(error: BaseException) -> bool:
     return CAN_ABORT and helpers.retry_schema_update()(error)
 
 
-def arrow_table(rows: Any) -> Any:
+def arrow_tables(rows: Any, size: int) -> Iterator[Any]:
     """A query's result. Up to 1.31, dlt asks DuckDB through a method that DuckDB 2 removed."""
-    return getattr(rows.native_cursor, "to_arrow_table", rows.arrow)()
+    if stream := getattr(rows.native_cursor, "to_arrow_reader", None):
+        return (import_module("pyarrow").table(batch) for batch in stream(size))
+    return rows.iter_arrow(size)  # type: ignore[no-any-return]

@@ -21,7 +21,8 @@ class Resource:
     has_cursor: bool  # in its lineage
     ranged: bool  # that cursor reads a fixed range and saves nothing
     takes_window: bool  # that range is the partition's
-    cursor_column: str  # the column of its own cursor if that has no end, else ""
+    cursor_column: str  # the column of its own cursor, else ""
+    keys: frozenset[str]  # the partition keys, without their time, that have loaded its rows
 
     @property
     def replaces(self) -> bool:

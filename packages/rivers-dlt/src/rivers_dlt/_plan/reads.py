@@ -1,16 +1,19 @@
 """A read of a source: what was asked for, what it brought, and what has been loaded of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from dlt.extract import DltSource
 
+from rivers_dlt._dlt.schema import Columns
 from rivers_dlt._dlt.state import SourceState
 from rivers_dlt._plan.groups import Resource
 from rivers_dlt._shared.partitions import Window
+
+OnDrift = Literal["warn", "fail"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,10 @@ class Scope:
     call: int = 0  # earlier calls of `load` for the same source in this step
 
     @property
+    def key(self) -> str:
+        return ",".join(self.slices)
+
+    @property
     def window(self) -> Window | None:
         if not self.start:
             return None
@@ -30,7 +37,23 @@ class Scope:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What an asset asks of each of its loads."""
+
+    cursor_value: Callable[[datetime], Any] | None = None
+    on_drift: OnDrift = "warn"
+    is_built_from_key: bool = False  # whether each partition key may bring other rows
+    outputs: Mapping[str, str] = field(default_factory=dict)  # that can be read, by resource
+
+    def bounds(self, window: Window) -> list[Any]:
+        """The window in the terms of `cursor_value`. Empty without one."""
+        moments = (window.start.replace(tzinfo=UTC), window.end.replace(tzinfo=UTC))
+        return list(map(self.cursor_value, moments)) if self.cursor_value else []
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
+    rules: Rules
     source: DltSource
     resources: Sequence[Resource]
     scope: Scope
@@ -72,6 +95,9 @@ class Group:
     reruns: dict[str, str] = field(default_factory=dict)
     is_ranged: bool = False
     refusals: int = 0
+    stamps: dict[str, dict[str, Any]] = field(default_factory=dict)  # after the read
+    vanished: dict[str, list[str]] = field(default_factory=dict)  # resource: declared columns
+    invalid_rows: dict[str, int] = field(default_factory=dict)  # that a model discarded
 
     @property
     def name(self) -> str:
@@ -93,7 +119,9 @@ class Read:
     dataset: str
     groups: list[Group]
     scope: Scope = field(default_factory=Scope)
-    known_columns: dict[str, list[str]] | None = None  # before it; None if it is not ours
+    known_columns: Columns | None = None  # before it; None if it is not ours
+    on_drift: OnDrift = "warn"
+    bounds: list[Any] = field(default_factory=list)  # of the window, as numbers or text
 
     def group_of(self, resource: str) -> Group | None:
         return next((group for group in self.groups if resource in group.rows), None)
@@ -104,7 +132,7 @@ class Load:
     id: str
     has_jobs: bool
     read: Read  # with the groups that committed
-    table_rows: dict[str, int]
+    table_rows: dict[str, int] | None  # None if they are not known
 
 
 def resources_of(groups: Iterable[Group]) -> set[str]:

@@ -28,6 +28,11 @@ class Schedule:
     def is_windowed(self) -> bool:
         return bool(self._joined)
 
+    @property
+    def keys(self) -> list[str]:
+        """The partition keys, without their time."""
+        return sorted({partition.slice for partition in self.partitions} - {""})
+
     def reads(self, resources: Sequence[Resource], *, replaces_windows: bool) -> list[PlannedRead]:
         if not self._joined:
             covered = [r for r in resources if self.covers and r.has_cursor and not r.ranged]
@@ -75,7 +80,10 @@ class Schedule:
             slices=tuple(sorted(slices)) or ("",),
             call=self.call,
         )
-        columns = {resource.name: resource.cursor_column for resource in reruns}
+        # The bounds of a range of the user's own may be in any unit.
+        columns = {
+            r.name: r.cursor_column if r.takes_window or not r.ranged else "" for r in reruns
+        }
         return PlannedRead(resources=resources, window=window, scope=scope, reruns=columns)
 
     @cached_property

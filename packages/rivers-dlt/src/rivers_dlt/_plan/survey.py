@@ -31,12 +31,16 @@ def survey(
         ranged = {name for name, c in cursors.items() if windowed or c.end_value is not None}
         open_ended = {name for name, cursor in cursors.items() if cursor.end_value is None}
         # A resource may also keep its position by hand, in its state.
-        by_hand = {name for name in members if set(position_of(state, name)) - {"incremental"}}
+        by_hand = {
+            name
+            for name in members
+            if set(position_of(state, name)) - ({"incremental"} if name in cursors else set())
+        }
         tables = {*owned.get(resource.name, ()), *stamp_of(state, resource.name).tables}
         if isinstance(table := options.get("table_name") or resource.table_name, str):
             tables.add(naming.normalize_tables_path(table))
         cursor_column = ""
-        if resource.name in open_ended:
+        if resource.name in cursors:
             fields = cursors[resource.name].cursor_path.removeprefix("$.").split(".")
             cursor_column = naming.shorten_fragments(*map(naming.normalize_path, fields))
         disposition = disposition_of(options.get("write_disposition") or resource.write_disposition)
@@ -52,6 +56,7 @@ def survey(
             ranged=bool(ranged),
             takes_window=windowed and bool(open_ended),
             cursor_column=cursor_column,
+            keys=frozenset(stamp_of(state, resource.name).keys),
         )
 
     known = [describe(r) for r in source.resources.values() if r.selected or r.name in outputs]

@@ -1,7 +1,7 @@
 """Turns a partition's window into the range of a dlt cursor."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime, time
 from typing import Any
@@ -25,7 +25,9 @@ _SAMPLES: dict[str, object] = {
 
 
 @contextmanager
-def windowed(source: DltSource, window: Window | None, disposition: Any) -> Iterator[None]:
+def windowed(
+    source: DltSource, window: Window | None, own_bounds: Sequence[Any], disposition: Any
+) -> Iterator[None]:
     """Bound each open cursor of a cloned source by the window."""
     with ExitStack() as stack:
         given: set[str] = set()
@@ -33,7 +35,7 @@ def windowed(source: DltSource, window: Window | None, disposition: Any) -> Iter
             for resource in lineage(selected):
                 cursor = cursor_of(resource)
                 if window and cursor is not None and cursor.end_value is None:
-                    bounded = _bounded(resource, cursor, window)
+                    bounded = _bounded(resource, cursor, window, own_bounds)
                     stack.enter_context(cursor_replaced(resource, bounded))
                     given.add(resource.name)
                 hint = disposition or selected.write_disposition
@@ -67,7 +69,9 @@ def _check_bounds(source: DltSource, given: set[str]) -> None:
             )
 
 
-def _bounded(resource: DltResource, cursor: Incremental[Any], window: Window) -> Incremental[Any]:
+def _bounded(
+    resource: DltResource, cursor: Incremental[Any], window: Window, own_bounds: Sequence[Any]
+) -> Incremental[Any]:
     def refuse(reason: str) -> RefusedError:
         return RefusedError(
             f"The cursor {cursor.cursor_path!r} of resource {resource.name!r} cannot take the "
@@ -76,10 +80,13 @@ def _bounded(resource: DltResource, cursor: Incremental[Any], window: Window) ->
 
     sample = _sample(resource, cursor)
     convert = _converter(sample)
-    if sample is None:
-        raise refuse("its type is unknown. Give it an initial_value")
-    if convert is None:
-        raise refuse(f"{sample!r} is no datetime, date or ISO text. Use a cursor that is")
+    # A source can have cursors of several types.
+    if own_bounds and (convert is None or _sort(own_bounds[0]) == _sort(sample)):
+        convert = dict(zip((window.start, window.end), own_bounds, strict=True)).get
+    elif sample is None:
+        raise refuse("its type is unknown. Give it an initial_value, or pass cursor_value")
+    elif convert is None:
+        raise refuse(f"{sample!r} is no datetime, date or ISO text. Pass cursor_value")
     if cursor.last_value_func is not max:
         raise refuse("it does not count upwards. Use last_value_func=max")
     bounded = cursor.copy()
@@ -92,11 +99,16 @@ def _bounded(resource: DltResource, cursor: Incremental[Any], window: Window) ->
     return bounded
 
 
+def _sort(value: object) -> type | None:
+    return next((sort for sort in (datetime, date, str) if isinstance(value, sort)), None)
+
+
 def _sample(resource: DltResource, cursor: Incremental[Any]) -> object:
     sample = cursor.initial_value
     if sample is None:
         kind = _declared_kind(cursor) or _column(resource, cursor).get("data_type")
-        sample = _SAMPLES.get(kind or "")
+        is_files = cursor.cursor_path == "modification_date"  # of dlt's `filesystem`
+        sample = _SAMPLES.get(kind or ("timestamp" if is_files else ""))
     return _in_columns_zone(sample, resource, cursor)
 
 

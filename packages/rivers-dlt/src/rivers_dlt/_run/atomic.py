@@ -1,18 +1,21 @@
 """Loads through one transaction, and decides what becomes of rows that did not commit."""
 
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from dlt.common.schema import Schema
 
 from rivers_dlt._databases import TransactionalDatabase
+from rivers_dlt._dlt.bulk import uncompressed
 from rivers_dlt._dlt.failures import as_step, step_failed
-from rivers_dlt._dlt.pipelines import own_folder
+from rivers_dlt._dlt.locks import WaitingLock
+from rivers_dlt._dlt.pipelines import own_folder, reread
 from rivers_dlt._dlt.schema import keys_of
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.state import SourceState
 from rivers_dlt._plan.groups import with_tied
-from rivers_dlt._plan.reads import Group, Recovery, Request, resources_of, tables_of
+from rivers_dlt._plan.reads import Group, OnDrift, Recovery, Request, resources_of, tables_of
 from rivers_dlt._plan.schemas import version_of
 from rivers_dlt._run.delivery import Delivery, Miss
 from rivers_dlt._run.extract import extract
@@ -37,17 +40,20 @@ class AtomicLoader:
         self,
         database: TransactionalDatabase,
         scratch: Scratch,
+        lock: WaitingLock,
         history: History,
         mends: Mends,
         cancellation: Cancellation,
+        on_drift: OnDrift,
     ) -> None:
         self.database = database
         self.history = history
         self._scratch = scratch
+        self._lock = lock
         self._mends = mends
         self._log = database.log
         self._schema = database.client.schema
-        self._delivery = Delivery(database, scratch, history, mends.refresh, cancellation)
+        self._delivery = Delivery(database, scratch, history, mends.refresh, cancellation, on_drift)
         self._cancellation = cancellation
         self._held = HeldRows(own_folder(database.pipeline) / "held" / database.identity)
         self._blocked: Errors = {}
@@ -55,6 +61,10 @@ class AtomicLoader:
     def view(self) -> tuple[SourceState, Schema | None]:
         stored = self._delivery.stored(self._schema)
         return stored.source_state, stored.schema
+
+    def other_writers(self, tables: Collection[str]) -> dict[str, str]:
+        with as_step(self.database.pipeline, "sync"), self.database.connected():
+            return Records(self.database).other_writers(tables)
 
     def held_with(self, resources: Collection[str]) -> set[str]:
         self._open(discard_damaged=True)
@@ -80,7 +90,7 @@ class AtomicLoader:
 
     def load(self, request: Request) -> list[Exception]:
         errors: Errors = {}
-        for _ in range(MAX_READS):
+        for number in range(MAX_READS):
             if not request.options.get("refresh"):
                 names = [resource.name for resource in request.resources]
                 errors |= {name: self._blocked[name] for name in names if name in self._blocked}
@@ -95,7 +105,9 @@ class AtomicLoader:
             if not due:
                 return list(dict.fromkeys(errors.values()))
             request = replace(request, resources=due)
-            errors |= self._read_and_commit(request)
+            # A read that had to be repeated keeps the others waiting, and so gets through.
+            is_beside = bool(request.window or request.scope.key) and number == 0
+            errors |= self._read_and_commit(request, is_beside)
         busy = TimeoutError(f"Other runs loaded these resources during each of {MAX_READS} reads.")
         return [*errors.values(), step_failed(self.database.pipeline, "load", None, busy)]
 
@@ -129,6 +141,8 @@ class AtomicLoader:
         """Load what spares the source a read, and drop what the coming read supersedes."""
         errors: Errors = {}
         for batch, groups in self._held_of([resource.name for resource in request.resources]):
+            if batch.read.scope.key != request.scope.key and not request.options.get("refresh"):
+                continue
             is_retry = self.history.is_own(batch.read) and batch.read.scope == request.scope
             groups = [group for group in groups if group.can_be_read_again]
             useful = [
@@ -166,11 +180,22 @@ class AtomicLoader:
                 errors |= dict.fromkeys(miss.group.rows, error)
         return errors
 
-    def _read_and_commit(self, request: Request) -> Errors:
+    def _read_and_commit(self, request: Request, is_beside: bool) -> Errors:
+        """Partitions are read beside each other. All else happens under the run's lock."""
         stored = self._delivery.stored(self._schema)
         self._scratch.reset(stored.state, stored.schema)
-        read, package = extract(self._scratch.pipeline, request, self._cancellation)
-        floor = max([stored.last_load, *(batch.id for batch in self._held.batches)])
+        with ExitStack() as reading:
+            if is_beside:
+                reading.callback(self._catch_up, self.database.pipeline.dataset_name)
+                reading.enter_context(self._lock.released())
+            reading.enter_context(uncompressed())
+            read, package = extract(self._scratch.pipeline, request, self._cancellation)
+        floor = max(
+            [
+                self._delivery.stored(self._schema).last_load,
+                *(batch.id for batch in self._held.batches),
+            ]
+        )
         load_id, base = id_above(floor, read.id), version_of(stored.schema)
         roots = tables_of(read.groups)
         files = [job for job in package.jobs() if job.root in roots]
@@ -190,6 +215,14 @@ class AtomicLoader:
             self._drop_cleared(batch, resources_of(read.groups) - resources_of(batch.read.groups))
         batch.remove([group for group in batch.read.groups if group.recovery is Recovery.REREAD])
         return errors
+
+    def _catch_up(self, dataset: str) -> None:
+        """With what other runs did meanwhile. No error may cost the rows that were just read."""
+        self._held.forget()
+        with suppress(Exception):
+            reread(self.database.pipeline, dataset)
+            self._open(discard_damaged=False)
+            self._delivery.stored(self._schema, fresh=True)
 
     def _resume_keyed(self, new: Batch) -> Errors:
         """Load the held rows of a `merge` that the new read has not brought again."""

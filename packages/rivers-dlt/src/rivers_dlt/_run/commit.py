@@ -10,10 +10,10 @@ from dlt.common.schema import Schema
 from dlt.common.schema.typing import TTableSchema
 
 from rivers_dlt._databases import TransactionalDatabase
-from rivers_dlt._dlt import jobs
+from rivers_dlt._dlt import bulk, jobs
 from rivers_dlt._dlt.packages import Job
 from rivers_dlt._dlt.schema import loaded_chain_of
-from rivers_dlt._dlt.state import STAMP, SourceState, position_of, stamp_of
+from rivers_dlt._dlt.state import STAMP, SourceState, Stamp, position_of, stamp_of
 from rivers_dlt._plan.reads import Group, Recovery, tables_of
 from rivers_dlt._plan.schemas import merge, version_of
 from rivers_dlt._run import tables
@@ -23,6 +23,7 @@ from rivers_dlt._run.records import Records, Stored
 from rivers_dlt._run.reruns import Rerun, rerun_tables, windows_table
 from rivers_dlt._run.stopping import check
 from rivers_dlt._shared.cancel import Cancellation
+from rivers_dlt._shared.policy import is_interrupt
 from rivers_dlt.errors import CancelledError, RefusedError
 
 
@@ -35,6 +36,10 @@ class Moved(Exception):
 
 class Retyped(Exception):
     """Another run has added one of our new columns, with another type."""
+
+
+class BulkFailed(Exception):
+    """dlt's own INSERT may still succeed, as on a view, and else has the error that users know."""
 
 
 class TableFailed(Exception):
@@ -55,6 +60,7 @@ class Commit:
     own_loads: Collection[str]  # these do not count as another run's
     refresh_mend: str
     cancellation: Cancellation
+    is_bulk: bool = False  # whether the INSERT files are `BulkFile`s
 
     def run(self, before_commit: Callable[[], None]) -> Stored:
         db = self.db
@@ -136,10 +142,15 @@ class Commit:
                 written = {*group.writes.get(name, ())}
                 if name in group.empty_tables:
                     written.add(group.empty_tables[name]["name"])
-                if has_changed or not written <= {*stamp.tables}:
-                    version = self.load_id if has_changed else stamp.version
-                    changed = {"version": version, "tables": sorted({*stamp.tables, *written})}
-                    state[name] = state.get(name, {}) | {STAMP: changed}
+                read = Stamp(**group.stamps[name]) if name in group.stamps else stamp
+                # Other runs may have added tables and keys since the read.
+                changed = read._replace(
+                    version=self.load_id if has_changed else stamp.version,
+                    tables=tuple(sorted({*stamp.tables, *written})),
+                    keys=tuple(sorted({*read.keys, *(() if group.refresh else stamp.keys)})),
+                )
+                if changed.stored() != stamp.stored():
+                    state[name] = state.get(name, {}) | {STAMP: changed.stored()}
         return state
 
     def _wanted_tables(self, schema: Schema) -> list[TTableSchema]:
@@ -196,12 +207,23 @@ class Commit:
             with _blamed_on(root, job.path), ExitStack() as dataset:
                 if root in self._staged:
                     dataset.enter_context(client.with_staging_dataset())
-                jobs.run_job(client, job.path, job.name.table_name, self.load_id)
+                self._run_job(job)
         for path in followups:
             with _blamed_on(root, own_jobs[0].path):
                 if group.recovery is Recovery.KEYED and not group.versions:
                     delete_outdated(db, root, self.load_id)
                 jobs.run_job(client, path, root, self.load_id)
+
+    def _run_job(self, job: Job) -> None:
+        if not (self.is_bulk and job.name.file_format == bulk.FORMAT):
+            jobs.run_job(self.db.client, job.path, job.name.table_name, self.load_id)
+            return
+        try:
+            self.db.load_in_bulk(job.name.table_name, bulk.BulkFile(job.path))
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            raise BulkFailed from error
 
     def _empty_staging(self, names: Sequence[str]) -> None:
         if names:
@@ -225,5 +247,7 @@ class Commit:
 def _blamed_on(root: str, path: Path | None = None) -> Iterator[None]:
     try:
         yield
+    except BulkFailed:
+        raise
     except Exception as error:
         raise TableFailed(root, path, error) from error

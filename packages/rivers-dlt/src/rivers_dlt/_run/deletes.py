@@ -1,16 +1,22 @@
-"""Deletes rows together with their nested rows."""
+"""Finds and deletes rows together with their nested rows."""
 
 from collections.abc import Sequence
 
 from dlt.common.schema.utils import get_first_column_name_with_prop
 
-from rivers_dlt._databases import TransactionalDatabase
+from rivers_dlt._databases import Database, TransactionalDatabase
 from rivers_dlt._dlt.schema import keys_of, load_id_column, loaded_chain_of
 
 
 def delete_rows(
     db: TransactionalDatabase, root: str, condition: str, values: Sequence[object]
 ) -> None:
+    for name, own in reversed(with_nested(db, root, condition).items()):
+        db.query(f"DELETE FROM {db.table(name)} WHERE {own}", *values)
+
+
+def with_nested(db: Database, root: str, condition: str) -> dict[str, str]:
+    """For the table and each nested one, a condition for the rows that belong to these."""
     schema = db.client.schema
     conditions = {root: condition}
     for name in loaded_chain_of(schema, root)[1:]:
@@ -23,8 +29,7 @@ def delete_rows(
                 f"{db.column(link)} IN "
                 f"(SELECT {db.column(key)} FROM {db.table(parent)} WHERE {conditions[parent]})"
             )
-    for name in reversed(conditions):
-        db.query(f"DELETE FROM {db.table(name)} WHERE {conditions[name]}", *values)
+    return conditions
 
 
 def delete_outdated(db: TransactionalDatabase, root: str, load_id: str) -> None:

@@ -12,16 +12,17 @@ from dlt.common.storages.load_package import create_load_id
 from dlt.pipeline.exceptions import PipelineStepFailed
 
 from rivers_dlt._databases import TransactionalDatabase
-from rivers_dlt._dlt import jobs
+from rivers_dlt._dlt import bulk, jobs
 from rivers_dlt._dlt.failures import as_step, load_failed, step_failed
 from rivers_dlt._dlt.packages import Package
 from rivers_dlt._dlt.pipelines import configured, load_settings, traced
-from rivers_dlt._dlt.schema import load_id_column, root_of, with_tables
+from rivers_dlt._dlt.schema import columns_of, load_id_column, root_of, with_tables
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.state import SOURCE_LEVEL
-from rivers_dlt._plan.reads import Group, Load, Recovery, tables_of
+from rivers_dlt._plan.drift import refusal_of
+from rivers_dlt._plan.reads import Group, Load, OnDrift, Recovery, tables_of
 from rivers_dlt._plan.schemas import merge, version_of
-from rivers_dlt._run.commit import Commit, Moved, Retyped, TableFailed
+from rivers_dlt._run.commit import BulkFailed, Commit, Moved, Retyped, TableFailed
 from rivers_dlt._run.held import Batch, SentCommit
 from rivers_dlt._run.history import History
 from rivers_dlt._run.records import Records, Stored, id_above
@@ -44,6 +45,7 @@ class _Normalized:
     package: Package
     table_rows: dict[str, int]
     base: str
+    is_bulk: bool
 
 
 class Delivery:
@@ -54,12 +56,14 @@ class Delivery:
         history: History,
         refresh_mend: str,
         cancellation: Cancellation,
+        on_drift: OnDrift,
     ) -> None:
         self._database = database
         self._scratch = scratch
         self._history = history
         self._refresh_mend = refresh_mend
         self._cancellation = cancellation
+        self._on_drift = on_drift
         self._settings = load_settings(scratch.pipeline)
         self._own_loads: set[str] = set()
         # What we last saw. If it is out of date, the next commit finds out.
@@ -105,9 +109,11 @@ class Delivery:
         misses: list[Miss] = []
         normalized: _Normalized | None = None
         tries: Counter[str] = Counter()
+        may_bulk = self._database.loads_in_bulk
         while groups := self._remaining(batch, groups, misses):
             try:
-                normalized = normalized or self._normalize(batch, groups, load_id)
+                normalized = normalized or self._normalize(batch, groups, load_id, may_bulk)
+                self._check_drift(batch, groups, normalized)
                 self._commit(batch, groups, normalized)
             except Moved as moved:
                 self.stored(batch.schema, fresh=True)
@@ -115,6 +121,8 @@ class Delivery:
             except Retyped:
                 self.stored(batch.schema, fresh=True)
                 normalized = None
+            except BulkFailed:
+                normalized, may_bulk = None, False
             except Exception as error:
                 if is_interrupt(error) or self._cancellation.is_requested():
                     raise
@@ -144,7 +152,9 @@ class Delivery:
             return batch.id + create_load_id().replace(".", "")
         return id_above(max(self.stored(batch.schema).last_load, batch.id), create_load_id())
 
-    def _normalize(self, batch: Batch, groups: Sequence[Group], load_id: str) -> _Normalized:
+    def _normalize(
+        self, batch: Batch, groups: Sequence[Group], load_id: str, may_bulk: bool
+    ) -> _Normalized:
         stored, scratch = self.stored(batch.schema), self._scratch
         table_rows, files = batch.manifest.table_rows, batch.jobs(groups)
         is_ready = table_rows is not None or not files
@@ -160,10 +170,21 @@ class Delivery:
                 file.copy_with_column(folder, load_id_column(working), load_id)
             else:
                 file.link_into(folder)
-        table_rows = dict(table_rows or {} if is_ready else scratch.normalize())
+        chosen = {file.name.file_format for file in files}
+        chosen |= {table.get("file_format") for table in working.tables.values()}  # type: ignore[misc]
+        is_bulk = may_bulk and not is_ready and bulk.FORMAT not in chosen
+        table_rows = dict(table_rows or {} if is_ready else scratch.normalize(for_bulk=is_bulk))
         package = Package.find(scratch.pipeline, load_id)
         assert package is not None
-        return _Normalized(package, table_rows, version_of(stored.schema))
+        return _Normalized(package, table_rows, version_of(stored.schema), is_bulk)
+
+    def _check_drift(self, batch: Batch, groups: Sequence[Group], normalized: _Normalized) -> None:
+        is_own = batch.read.source == self._database.client.schema.name
+        if (self._on_drift if is_own else batch.read.on_drift) == "fail":
+            known = columns_of(self.stored(batch.schema).schema)
+            for group in groups:
+                if refusal := refusal_of([group], known, normalized.package.schema):
+                    raise TableFailed(group.tables[0], None, refusal)
 
     def _commit(self, batch: Batch, groups: Sequence[Group], normalized: _Normalized) -> None:
         package, scratch, began = normalized.package, self._scratch, datetime.now(UTC)
@@ -182,6 +203,7 @@ class Delivery:
             jobs=files,
             load_id=load_id,
             base=normalized.base,
+            is_bulk=normalized.is_bulk,
             own_loads=self._own_loads,
             refresh_mend=self._refresh_mend,
             cancellation=self._cancellation,

@@ -1,26 +1,22 @@
-"""Extracts resources into a load package, and counts their rows on the way."""
+"""Extracts resources into a load package, and stamps their state with what they brought."""
 
 import inspect
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any
 
 import dlt
-from dlt.common.data_writers.writers import count_rows_in_items
-from dlt.common.normalizers.json.helpers import normalize_table_identifier
-from dlt.common.storages.load_package import load_package_state
-from dlt.extract import DltResource, DltSource
-from dlt.extract.hints import HintsMeta
-from dlt.extract.items import TableNameMeta
-from dlt.extract.items_transform import ItemTransform
+from dlt.extract import DltSource
 
 from rivers_dlt._dlt.packages import Package
-from rivers_dlt._dlt.resources import head, rename
+from rivers_dlt._dlt.pipelines import state_edited
+from rivers_dlt._dlt.resources import head, rename, replaces_every_row
 from rivers_dlt._dlt.schema import columns_of
-from rivers_dlt._dlt.state import STAMP, source_state
+from rivers_dlt._dlt.state import SOURCE_LEVEL, STAMP, SourceState, Stamp, source_state, stamp_of
+from rivers_dlt._plan import keys
 from rivers_dlt._plan.groups import Resource
 from rivers_dlt._plan.reads import Read, Request
 from rivers_dlt._plan.windows import windowed
+from rivers_dlt._run.counting import RowCounter
 from rivers_dlt._run.grouping import Extraction
 from rivers_dlt._run.stopping import stop_when_cancelled
 from rivers_dlt._shared.cancel import Cancellation
@@ -34,22 +30,32 @@ def extract(
     pipeline: dlt.Pipeline, request: Request, cancellation: Cancellation | None
 ) -> tuple[Read, Package]:
     source = request.source.with_resources(*(resource.name for resource in request.resources))
-    refresh = request.options.get("refresh")
-    counters = {}
-    for resource in request.resources:
-        counter = RowCounter(source.resources[resource.name], resource, bool(refresh))
-        source.resources[resource.name].add_step(counter)
-        counters[resource.name] = counter
+    counters = {r.name: RowCounter(source.resources[r.name]) for r in request.resources}
+    refresh, key = request.options.get("refresh"), request.scope.key
     if refresh:
         _shield_parents(source, request.resources)
-
     if cancellation and cancellation.is_possible:
         stop_when_cancelled(source, cancellation, gently=not request.can_be_read_again)
 
     before = source_state(pipeline.state, source.name)
-    schema = pipeline.schemas.get(source.name)
-    known = {table: list(names) for table, names in columns_of(schema).items()} if schema else {}
-    with windowed(source, request.window, request.options.get("write_disposition")):
+    _check_replacing(request, before)
+    known = columns_of(pipeline.schemas.get(source.name))
+    names = {SOURCE_LEVEL, *(resource.name for resource in source.resources.extracted)}
+
+    def save(state: SourceState, load_id: str) -> SourceState:
+        for resource in request.resources:
+            was = Stamp() if refresh else stamp_of(before, resource.name)
+            stamp = _stamp(was, request, resource, counters[resource.name], load_id)
+            state[resource.name] = state.get(resource.name, {}) | {STAMP: stamp.stored()}
+        if refresh:
+            return keys.put_back(keys.without_keys(state, names - {SOURCE_LEVEL}), {}, names, key)
+        return keys.put_back(state, before, names, key)
+
+    bounds = request.rules.bounds(request.window) if request.window else []
+    with (
+        windowed(source, request.window, bounds, request.options.get("write_disposition")),
+        state_edited(pipeline, lambda state: keys.as_seen_by(state, names, key), save),
+    ):
         _claim_iterators(source)
         info = pipeline.extract(source, **request.options)
 
@@ -59,7 +65,8 @@ def extract(
         request=request,
         source=source,
         package=package,
-        rows={name: counter.rows_by_table() for name, counter in counters.items()},
+        rows={name: dict(counter.rows) for name, counter in counters.items()},
+        invalid_rows={name: counter.invalid_rows for name, counter in counters.items()},
         before=before,
         after=source_state(pipeline.state, source.name),
         known_tables=set(known),
@@ -72,62 +79,47 @@ def extract(
         groups=extraction.irreplaceable_groups() if is_cut_short else extraction.groups(),
         scope=request.scope,
         known_columns=known,
+        on_drift=request.rules.on_drift,
+        bounds=[bound for bound in bounds if isinstance(bound, int | float | str)],
     )
     return read, package
 
 
-class RowCounter(ItemTransform[Any, dict[str, Any]]):
-    """A resource's last step. Counts its rows by table, and stamps its state if it writes."""
+def _stamp(
+    was: Stamp, request: Request, resource: Resource, counter: RowCounter, load_id: str
+) -> Stamp:
+    stamp, rules = was, request.rules
+    if counter.rows or resource.replaces or request.options.get("refresh"):
+        stamp = stamp._replace(
+            version=load_id, tables=tuple(sorted({*resource.tables, *counter.rows}))
+        )
+    if counter.rows:
+        stamp = stamp._replace(keys=tuple(sorted({*was.keys, *request.scope.slices} - {""})))
+    if len(stamp.tables) <= 1:  # else they may be those of any of its tables
+        stamp = stamp._replace(columns=counter.declared_columns() or was.columns)
+    if resource.name not in rules.outputs:
+        return stamp
+    table = request.options.get("table_name") or request.source.resources[resource.name].table_name
+    return stamp._replace(
+        output=rules.outputs[resource.name],
+        table=table if isinstance(table, str) else "",
+        cursor=resource.cursor_column if resource.has_cursor else None,
+        is_built_from_key=rules.is_built_from_key,
+    )
 
-    placement_affinity = 1.5  # after the cursor and the limit, before the fork to transformers
 
-    def __init__(self, resource: DltResource, known: Resource, refresh: bool) -> None:
-        super().__init__(lambda item: item)
-        self._resource = resource
-        self._known = known
-        self._rewrites = refresh or known.replaces
-        self._rows: Counter[str] = Counter()
-        self._normalized: dict[str, str] = {}
-        # These exist only inside the extraction, which calls `bind`.
-        self._schema: Any = None
-        self._state: dict[str, Any] = {}
-        self._load_id = ""
-
-    def bind(self, pipe: Any) -> "RowCounter":
-        self._schema = dlt.current.source_schema()
-        self._state = dlt.current.resource_state(self._known.name)
-        self._load_id = load_package_state()["load_id"]
-        if self._rewrites:
-            self._stamp()
-        return self
-
-    def __call__(self, item: Any, meta: Any = None) -> Any:
-        table: Any = self._resource.table_name
-        if isinstance(meta, HintsMeta) and meta.hints:
-            table = meta.hints.get("table_name") or table
-        if callable(table):
-            for row in item if isinstance(item, list) else [item]:
-                self._count(table(row), count_rows_in_items(row))
-        else:
-            table = meta.table_name if isinstance(meta, TableNameMeta) else table
-            self._count(table, count_rows_in_items(item))
-        return item
-
-    def rows_by_table(self) -> dict[str, int]:
-        return dict(self._rows)
-
-    def _count(self, table: str, rows: int) -> None:
-        if not rows:
-            return
-        if table not in self._normalized:
-            schema = self._schema
-            self._normalized[table] = normalize_table_identifier(schema, schema.naming, table)
-            self._stamp()
-        self._rows[self._normalized[table]] += rows
-
-    def _stamp(self) -> None:
-        tables = sorted({*self._known.tables, *self._normalized.values()})
-        self._state[STAMP] = {"version": self._load_id, "tables": tables}
+def _check_replacing(request: Request, state: SourceState) -> None:
+    """Here, since another key may have loaded after the plan was made."""
+    if not (request.scope.key and request.rules.is_built_from_key):
+        return
+    for resource in request.resources:
+        is_scd2 = replaces_every_row(request.source.resources[resource.name])
+        others = set(stamp_of(state, resource.name).keys).difference(request.scope.slices)
+        if others and (resource.replaces or is_scd2):
+            raise RefusedError(
+                f"Resource {resource.name!r} would replace the rows of partition {min(others)!r}. "
+                "Use `merge` with the key among its primary key, or a dataset for each key."
+            )
 
 
 def _claim_iterators(source: DltSource) -> None:

@@ -13,6 +13,7 @@ from rivers_dlt._dlt.packages import Package
 from rivers_dlt._dlt.schema import is_snapshot, keys_of, root_of
 from rivers_dlt._dlt.state import SourceState, position_of, stamp_of
 from rivers_dlt._plan.groups import Resource, connected
+from rivers_dlt._plan.keys import keyed, owner_of
 from rivers_dlt._plan.reads import Group, Recovery, Request
 
 
@@ -22,6 +23,7 @@ class Extraction:
     source: DltSource  # the clone that ran
     package: Package
     rows: dict[str, dict[str, int]]  # by resource and root table
+    invalid_rows: dict[str, int]
     before: SourceState
     after: SourceState
     known_tables: set[str]
@@ -71,7 +73,15 @@ class Extraction:
             empty_tables={name: table for name, table in empty.items() if table},
             reruns={r.name: reruns[r.name] for r in with_rows if r.name in reruns},
             is_ranged=any(resource.ranged for resource in members),
+            stamps={name: stamp.stored() for name, stamp in stamps.items()},
+            vanished={name: gone for name in stamps if (gone := self._vanished(name))},
+            invalid_rows={name: n for name in stamps if (n := self.invalid_rows[name])},
         )
+
+    def _vanished(self, resource: str) -> list[str]:
+        was, stamp = stamp_of(self.before, resource), stamp_of(self.after, resource)
+        gone = [name for name in was.columns if name not in stamp.columns]
+        return [f"{table}.{name}" for table in was.tables for name in gone]
 
     def _recovery(self, with_rows: Sequence[Resource]) -> Recovery:
         kinds = {self._own_recovery(resource) for resource in with_rows}
@@ -93,7 +103,7 @@ class Extraction:
         return Recovery.KEYED if all(map(keys_of, written)) else Recovery.KEEP
 
     def _can_read_again(self, resource: Resource) -> bool:
-        by_hand = any(position_of(self.after, n) for n in self._changed & {*resource.lineage})
+        by_hand = any(position_of(self.after, n) for n in self._changed_of(resource))
         return by_hand or self._own_recovery(resource) in (Recovery.REREAD, Recovery.CURSOR)
 
     def _empty_table(self, resource: Resource) -> Any:
@@ -117,16 +127,25 @@ class Extraction:
 
     def _state_keys(self, resource: Resource) -> set[str]:
         # State that belongs to no one resource, such as the source's own, ties them all.
-        return self._changed.intersection(resource.lineage) | resource.positions | self._unowned
+        positions = {keyed(name, self.request.scope.key) for name in resource.positions}
+        return self._changed_of(resource) | positions | self._unowned
+
+    def _changed_of(self, resource: Resource) -> set[str]:
+        return {key for name in resource.lineage for key in self._changed.get(name, ())}
 
     @cached_property
-    def _changed(self) -> set[str]:
-        keys = self.before | self.after
-        return {k for k in keys if position_of(self.before, k) != position_of(self.after, k)}
+    def _changed(self) -> dict[str, set[str]]:
+        """The parts of the state that the read changed, by their resource."""
+        changed: dict[str, set[str]] = {}
+        for key in self.before | self.after:
+            if position_of(self.before, key) != position_of(self.after, key):
+                changed.setdefault(owner_of(key), set()).add(key)
+        return changed
 
     @cached_property
     def _unowned(self) -> set[str]:
-        return self._changed.difference(*(resource.lineage for resource in self.request.resources))
+        owned = {name for resource in self.request.resources for name in resource.lineage}
+        return {key for name in self._changed.keys() - owned for key in self._changed[name]}
 
     @cached_property
     def _tables(self) -> dict[str, set[str]]:

@@ -115,8 +115,11 @@ class HeldRows:
     def batches(self) -> list[Batch]:
         return [batch for batch in self._batches if batch.read.groups]
 
-    def open(self, *, discard_damaged: bool, mend: str) -> None:
+    def forget(self) -> None:
         self._batches = []
+
+    def open(self, *, discard_damaged: bool, mend: str) -> None:
+        self.forget()
         for folder in sorted(self._folder.glob("*")):
             try:
                 self._batches.append(batch := _open(folder))

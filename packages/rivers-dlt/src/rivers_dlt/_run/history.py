@@ -61,5 +61,5 @@ class History:
 
 def _without_state(load: Load) -> Load:
     """State can hold tokens, which must stay out of rivers' storage."""
-    groups = [replace(group, before={}, after={}, empty_tables={}) for group in load.read.groups]
+    groups = [replace(g, before={}, after={}, empty_tables={}, stamps={}) for g in load.read.groups]
     return replace(load, read=replace(load.read, groups=groups))

@@ -43,6 +43,9 @@ class Loader(Protocol):
     def view(self) -> tuple[SourceState, Schema | None]:
         """The source's state and schema, as they have been loaded."""
 
+    def other_writers(self, tables: Collection[str]) -> dict[str, str]:
+        """Those of the tables that hold rows of another source, each with its name."""
+
     def held_with(self, resources: Collection[str]) -> set[str]:
         """The resources that would lose rows if those of the given ones were discarded."""
 

@@ -10,7 +10,9 @@ from dlt.common import json
 
 from rivers_dlt._dlt.schema import columns_of, root_of
 from rivers_dlt._dlt.state import stamp_of
+from rivers_dlt._plan.drift import drift_of
 from rivers_dlt._plan.groups import Resource
+from rivers_dlt._plan.keys import as_seen_by, owner_of
 from rivers_dlt._run.loader import Loader
 
 
@@ -21,11 +23,12 @@ class Result:
 
 
 class Report:
-    def __init__(self, loader: Loader, source: str) -> None:
+    def __init__(self, loader: Loader, source: str, key: str) -> None:
         self._database = loader.database
         self._loads = [load for load in loader.history.loads if load.read.source == source]
-        self._state, stored = loader.view()
-        schema = stored or self._database.client.schema
+        state, stored = loader.view()
+        self._state = as_seen_by(state, set(map(owner_of, state)), key)
+        self._schema = schema = stored or self._database.client.schema
         self._columns = columns_of(schema)
         self._roots = {table: root_of(schema, table) for table in self._columns}
         self._versions: dict[str, set[str]] = {}
@@ -46,6 +49,8 @@ class Report:
         metadata = {
             # The UI shows the first three.
             "dlt/rows_loaded": sum(n for table, n in counts.items() if table in roots),
+            "dlt/drift": "; ".join(self._drift(resource.name)) or None,
+            "dlt/rows_discarded": self._discarded(resource.name) or None,
             "dlt/duration": rs.MetadataValue.duration(round(seconds, 3)),
             "dlt/dataset": self._database.dataset,
             "dlt/load_id": next((load.id for load in reversed(loads) if load.has_jobs), None),
@@ -72,12 +77,33 @@ class Report:
             own = group.rows[resource]
             for table in tables:
                 writers = sum(table in rows for rows in group.rows.values())
-                if table in own and (writers > 1 or not load.table_rows):
+                if table in own and (writers > 1 or load.table_rows is None):
                     counts[table] += own[table]
                 elif self._roots[table] in own:
                     # Leaves out rows that a contract discarded.
-                    counts[table] += load.table_rows.get(table, 0)
+                    counts[table] += (load.table_rows or {}).get(table, 0)
         return counts
+
+    def _drift(self, resource: str) -> dict[str, None]:
+        lines: list[str] = []
+        for load in self._loads:
+            if group := load.read.group_of(resource):
+                lines += drift_of(group, resource, load.read.known_columns or {}, self._schema)
+        return dict.fromkeys(lines)
+
+    def _discarded(self, resource: str) -> int:
+        """In a table that several resources write, those of them all."""
+        discarded = 0
+        for load in self._loads:
+            if not (group := load.read.group_of(resource)):
+                continue
+            discarded += group.invalid_rows.get(resource, 0)
+            for table in group.rows[resource] if load.read.known_columns is not None else ():
+                contract = self._schema.resolve_contract_settings_for_table(table)
+                if load.table_rows is not None and "discard" in str(contract):
+                    extracted = sum(rows.get(table, 0) for rows in group.rows.values())
+                    discarded += max(extracted - load.table_rows.get(table, 0), 0)
+        return discarded
 
     def _cursor(self, resource: Resource) -> object:
         for name in () if resource.ranged else resource.lineage:

@@ -16,10 +16,12 @@ from pydantic import TypeAdapter
 from rivers_dlt._databases import Database
 from rivers_dlt._dlt.packages import FAILED, Package
 from rivers_dlt._dlt.pipelines import own_folder, reread, sync
-from rivers_dlt._dlt.schema import is_repeatable
+from rivers_dlt._dlt.schema import columns_of, is_repeatable
 from rivers_dlt._dlt.state import SourceState, source_state
 from rivers_dlt._dlt.versions import CAN_ABORT
-from rivers_dlt._plan.reads import Load, Read, Request, resources_of
+from rivers_dlt._plan.drift import DriftError, refusal_of
+from rivers_dlt._plan.groups import with_tied
+from rivers_dlt._plan.reads import Load, OnDrift, Read, Request, resources_of
 from rivers_dlt._run.extract import extract
 from rivers_dlt._run.foreign import Journal, guess_groups
 from rivers_dlt._run.history import History
@@ -37,7 +39,12 @@ class PlainLoader:
     replaces_windows = False
 
     def __init__(
-        self, database: Database, history: History, mends: Mends, cancellation: Cancellation
+        self,
+        database: Database,
+        history: History,
+        mends: Mends,
+        cancellation: Cancellation,
+        on_drift: OnDrift,
     ) -> None:
         self._database = database
         self.history = history
@@ -48,6 +55,7 @@ class PlainLoader:
             mends if CAN_ABORT else replace(mends, discard=f"{_UPGRADE}, and {mends.discard}")
         )
         self._cancellation = cancellation
+        self._on_drift = on_drift
         self._is_synced = False
 
     @property
@@ -61,6 +69,15 @@ class PlainLoader:
             sync(pipeline)
             self._is_synced = True
         return source_state(pipeline.state, self._source), pipeline.schemas.get(self._source)
+
+    def other_writers(self, tables: Collection[str]) -> dict[str, str]:
+        pipeline = self._pipeline
+        sources = set(pipeline.schema_names if pipeline.config.use_single_dataset else ())
+        return {
+            table: f"source {source!r}"
+            for source in sources - {self._source}
+            for table in columns_of(pipeline.schemas.get(source)).keys() & tables
+        }
 
     def held_with(self, resources: Collection[str]) -> set[str]:
         # dlt can only abort everything that is pending.
@@ -95,11 +112,12 @@ class PlainLoader:
         try:
             self._finish([read for _, read in pending])
             Journal.delete(pipeline)
-        except PipelineStepFailed as error:
+        except (PipelineStepFailed, DriftError) as error:
             if is_interrupt(error) or not (packages := Package.pending(pipeline)):
                 raise
             if not (CAN_ABORT and cleared and self.held_with(cleared).issubset(cleared)):
-                raise self._mends.stuck(packages[0].load_id, error.exception) from error
+                reason = getattr(error, "exception", error)
+                raise self._mends.stuck(packages[0].load_id, reason) from error
             self._abort()
         finally:
             reread(pipeline, dataset)
@@ -113,13 +131,23 @@ class PlainLoader:
         folder = own_folder(self._pipeline)
         folder.mkdir(exist_ok=True)
         FileStorage.save_atomic(str(folder), _LAST_READ, json.typed_dumpb(asdict(read)), "b")
-        self._finish([read])
+        try:
+            self._finish([read])
+        except DriftError as error:
+            if not (CAN_ABORT and request.can_be_read_again):
+                raise
+            self._abort()
+            stopped = with_tied(request.resources, error.resources)
+            rest = [resource for resource in request.resources if resource not in stopped]
+            return [error, *(self.load(replace(request, resources=rest)) if rest else ())]
         return []
 
     def _finish(self, reads: Sequence[Read]) -> None:
         pipeline = self._pipeline
         normalized = pipeline.normalize() if pipeline.list_extracted_load_packages() else None
         check(self._cancellation)
+        for read in reads:
+            self._check_drift(read)
         info = pipeline.load() if pipeline.list_normalized_load_packages() else None
         for read in reads:
             package = Package.find(pipeline, read.id)  # dlt deletes one that is empty
@@ -136,11 +164,27 @@ class PlainLoader:
             has_rows = any(any(group.rows.values()) or group.writes for group in groups)
             loaded = replace(read, groups=groups)
             self.history.note_load(
-                Load(id=read.id, has_jobs=has_rows, read=loaded, table_rows=rows)
+                Load(
+                    id=read.id,
+                    has_jobs=has_rows,
+                    read=loaded,
+                    table_rows=rows if normalized else None,
+                )
             )
         if info:
             self._log.info("%s", info)
             info.raise_on_failed_jobs()
+
+    def _check_drift(self, read: Read) -> None:
+        on_drift = self._on_drift if read.source == self._source else read.on_drift
+        package = Package.find(self._pipeline, read.id)
+        is_due = on_drift == "fail" and package and not package.has_begun
+        if (
+            package
+            and is_due
+            and (error := refusal_of(read.groups, read.known_columns or {}, package.schema))
+        ):
+            raise error
 
     def _pending(self) -> list[tuple[Package, Read]]:
         """The pending packages that hold rows."""

@@ -1,7 +1,7 @@
 """dlt's own tables in the destination: the state, the schema versions and the loads."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -16,8 +16,14 @@ from dlt.pipeline import state_sync
 
 from rivers_dlt._databases import TransactionalDatabase
 from rivers_dlt._dlt import jobs
-from rivers_dlt._dlt.schema import parse
-from rivers_dlt._dlt.state import PipelineState, SourceState, source_state, with_source_state
+from rivers_dlt._dlt.schema import columns_of, parse
+from rivers_dlt._dlt.state import (
+    PipelineState,
+    SourceState,
+    source_state,
+    stamp_of,
+    with_source_state,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +64,7 @@ class Records:
 
     def read(self) -> Stored:
         # The state first: a schema that is newer than it does no harm.
-        state = self._state()
+        state = self.state(self._pipeline.pipeline_name)
         last = self._select(self._loads, "MAX({load_id})")
         return Stored(
             source=self._source,
@@ -74,6 +80,35 @@ class Records:
 
     def has_load(self, load_id: str) -> bool:
         return bool(self._select(self._loads, "1", "WHERE {load_id} = %s", load_id))
+
+    def other_writers(self, tables: Collection[str]) -> dict[str, str]:
+        found, writers = self._db.columns(tables), {}
+        existing = {name: found[name] for name in found if self._rows(name, "1", "LIMIT 1")}
+        for source in self._distinct(self._versions, "schema_name") - {self._source}:
+            for table in existing.keys() & columns_of(self.schema(source)):
+                if self._may_have_rows_of_others(table, existing[table]):
+                    writers[table] = f"source {source!r}"
+        # Pipelines whose sources have one name share a schema.
+        for name in self._distinct(self._states, "pipeline_name") - {self._pipeline.pipeline_name}:
+            state = source_state(self.state(name), self._source)
+            for table in existing.keys() & {t for r in state for t in stamp_of(state, r).tables}:
+                writers[table] = f"pipeline {name!r}"
+        return writers
+
+    def _may_have_rows_of_others(self, table: str, columns: set[str]) -> bool:
+        if self._naming.normalize_path("_dlt_load_id").lower() not in columns:
+            return True
+        others = (
+            "WHERE COALESCE({_dlt_load_id}, '') NOT IN "
+            "(SELECT {load_id} FROM {loads} WHERE {schema_name} = %s) LIMIT 1"
+        )
+        loads = self._db.table(str(self._loads["name"]))
+        return bool(self._rows(table, "1", others, self._source, loads=loads))
+
+    def _distinct(self, table: TTableSchema, column: str) -> set[str]:
+        if table["name"] not in self._existing:
+            return set()
+        return {value for (value,) in self._rows(str(table["name"]), f"DISTINCT {{{column}}}")}
 
     def create_tables(self) -> None:
         tables = (self._versions, self._loads, self._states)
@@ -135,10 +170,10 @@ class Records:
         }
         return changed | {"_version_hash": state_sync.generate_pipeline_state_version_hash(changed)}
 
-    def _state(self) -> PipelineState:
+    def state(self, name: str) -> PipelineState:
         if self._loads["name"] not in self._existing:
             return {}
-        name, loads = self._pipeline.pipeline_name, self._db.table(str(self._loads["name"]))
+        loads = self._db.table(str(self._loads["name"]))
         row = self._select(
             self._states,
             "{state}",
@@ -157,15 +192,16 @@ class Records:
     def _select(
         self, table: TTableSchema, what: str, rest: str = "", *values: str, **tables: str
     ) -> Any:
-        """The first row, or None. Braces hold names of dlt's columns, or of `tables`."""
+        """The first row, or None."""
         if table["name"] not in self._existing:
             return None
+        return next(iter(self._rows(str(table["name"]), what, rest, *values, **tables)), None)
+
+    def _rows(self, table: str, what: str, rest: str = "", *values: str, **tables: str) -> Any:
+        """Braces hold names of dlt's columns, or of `tables`."""
         names = {name: self._db.column(self._naming.normalize_path(name)) for name in _COLUMNS}
         what, rest = (text.format(**names, **tables) for text in (what, rest))
-        rows = self._db.query(
-            f"SELECT {what} FROM {self._db.table(str(table['name']))} {rest}", *values
-        )
-        return rows[0] if rows else None
+        return self._db.query(f"SELECT {what} FROM {self._db.table(table)} {rest}", *values)
 
     def _insert(self, table: TTableSchema, /, **row: object) -> None:
         named: Mapping[str, object] = {self._naming.normalize_path(k): v for k, v in row.items()}

@@ -5,7 +5,7 @@ id are deleted, so those of other pipelines, resources and partition keys stay.
 """
 
 from dataclasses import dataclass
-from datetime import datetime, time
+from datetime import datetime
 from typing import Any
 
 from dlt.common import json
@@ -84,20 +84,12 @@ class Rerun:
             delete_rows(db, self.root, of_load, [load_id])
             return True
         column = db.client.schema.tables[self.root]["columns"].get(self.group.reruns[rerun[0]])
-        if len(rerun) > 1 or not column or not self._orders_by_time(column, of_load, load_id):
+        found = db.within(self.root, column, {window: self.read.bounds}) if column else None
+        if len(rerun) > 1 or not found:
             raise self._refusal(earlier)
-        within, bounds = db.within(column, [window])
+        within, bounds = found
         delete_rows(db, self.root, f"{of_load} AND {within}", [load_id, *bounds])
         return False
-
-    def _orders_by_time(self, column: Any, of_load: str, load_id: str) -> bool:
-        if column["data_type"] != "text":
-            return column["data_type"] in ("timestamp", "date")
-        # Text with a time in it can have any offset and separator.
-        window = self.read.scope.window
-        is_whole_days = window is not None and window.start.time() == window.end.time() == time()
-        has_times = f"{of_load} AND length({self.db.column(column['name'])}) > 10"
-        return is_whole_days and not self._has_rows(has_times, load_id)
 
     def _has_rows(self, condition: str, load_id: str) -> bool:
         table = self.db.table(self.root)

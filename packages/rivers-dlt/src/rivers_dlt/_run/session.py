@@ -12,11 +12,13 @@ from dlt.extract import DltSource
 
 from rivers_dlt._databases import TransactionalDatabase, database_of
 from rivers_dlt._dlt.failures import as_step
+from rivers_dlt._dlt.jobs import replaced
 from rivers_dlt._dlt.locks import run_lock
 from rivers_dlt._dlt.pipelines import named_for, reread, retarget, traced
 from rivers_dlt._dlt.progress import Progress
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.secrets import masked
+from rivers_dlt._plan.reads import Rules
 from rivers_dlt._run.atomic import AtomicLoader
 from rivers_dlt._run.history import History
 from rivers_dlt._run.loader import Loader, Mends
@@ -33,39 +35,34 @@ class Session:
     log: logging.Logger
     mends: Mends
     cancellation: Cancellation
-    options: Mapping[str, Any] = field(default_factory=dict)  # of `Pipeline.run`
+    rules: Rules
+    options: Mapping[str, Any]  # of `Pipeline.run`
     history: History = field(default_factory=History)
 
     def run(self, work: Callable[[Loader], T]) -> T:
-        pipeline, log = self.pipeline, self.log
-        with masked(pipeline) as mask, run_lock(pipeline, log), ExitStack() as restore:
+        pipeline, log, lock = self.pipeline, self.log, run_lock(self.pipeline, self.log)
+        with masked(pipeline) as mask, lock, ExitStack() as restore:
             retarget(pipeline, self.options)
             reread(pipeline, pipeline.dataset_name)
-            # The pipeline's own `refresh` would reach every extraction, past our checks.
-            restore.callback(setattr, pipeline, "refresh", pipeline.refresh)
-            pipeline.refresh = None
-            if isinstance(pipeline.collector, NullCollector):
-                restore.callback(setattr, pipeline, "collector", pipeline.collector)
-                pipeline.collector = Progress(log, self.cancellation)
+            is_silent = isinstance(pipeline.collector, NullCollector)
+            collector = Progress(log, self.cancellation) if is_silent else pipeline.collector
 
             loader: Loader
+            shared = self.history, self.mends, self.cancellation, self.rules.on_drift
             # As in `Pipeline.run`, whose first contact with the destination is the sync.
             with as_step(pipeline, "sync"):
                 database = database_of(pipeline, named_for(pipeline, self.source.schema), log)
                 if isinstance(database, TransactionalDatabase) and database.commits_once:
-                    scratch = Scratch(pipeline, database.capabilities)
+                    scratch = Scratch(pipeline, database.capabilities, collector)
                     restore.callback(self._tidy, scratch.close)
-                    loader = AtomicLoader(
-                        database, scratch, self.history, self.mends, self.cancellation
-                    )
+                    loader = AtomicLoader(database, scratch, lock, *shared)
                     restore.callback(self._tidy, loader.publish)
                     worker = scratch.pipeline
                 else:
+                    # The pipeline's own `refresh` would reach every extraction, past our checks.
+                    restore.enter_context(replaced(pipeline, refresh=None, collector=collector))
                     restore.enter_context(database.exclusive())
-                    loader, worker = (
-                        PlainLoader(database, self.history, self.mends, self.cancellation),
-                        pipeline,
-                    )
+                    loader, worker = PlainLoader(database, *shared), pipeline
 
             def run() -> T:
                 with mask.errors():  # before the trace keeps one, and forgets dlt's secrets

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dlt.common.schema import Schema
 
-from rivers_dlt._dlt.failures import is_passing
+from rivers_dlt._dlt.failures import is_passing, vanished_resource
 from rivers_dlt._dlt.pipelines import TARGET_OPTIONS
 from rivers_dlt._dlt.schema import roots_by_resource
 from rivers_dlt._dlt.secrets import Mask
 from rivers_dlt._plan.groups import Resource, independent_groups, with_tied
+from rivers_dlt._plan.keys import as_seen_by, owner_of
 from rivers_dlt._plan.reads import Request, Scope
 from rivers_dlt._plan.schedule import Schedule
 from rivers_dlt._plan.survey import disposition_of, survey
@@ -53,13 +54,16 @@ class Step:
             # After the first group, dropping the whole source would drop that group again.
             refresh = "drop_resources" if refresh == "drop_sources" else refresh
 
-        report = Report(loader, self.session.source.name)
+        report = Report(loader, self.session.source.name, self._key)
         seconds = time.monotonic() - began
         results = {
             resource.name: report.result(resource, seconds)
             for resource in resources
             if resource.name in self.wanted and self._is_complete(loader, resource)
         }
+        for name, result in results.items():
+            if drift := result.metadata.get("dlt/drift"):
+                self.session.log.warning("Resource %s has changed shape: %s.", name, drift)
         # One error stands for all, and should be one that a retry can cure.
         errors.sort(key=lambda error: not is_passing(error))
         for other in errors[1:]:
@@ -71,17 +75,28 @@ class Step:
         return survey(
             source,
             self.outputs,
-            state,
+            as_seen_by(state, set(map(owner_of, state)), self._key),
             schema or loader.database.client.schema,
             self.session.options,
             windowed=self.schedule.is_windowed,
         )
+
+    @property
+    def _key(self) -> str:
+        return ",".join(self.schedule.keys)
 
     def _plan(self, loader: Loader) -> tuple[list[Resource], str | None]:
         known, refresh = self.survey(loader), self.refresh
         resources = with_tied(known, self.wanted)
         if refresh or disposition_of(self.session.options.get("write_disposition")) == "replace":
             self._check_clearing(known)
+        if refresh:
+            self._check_others(loader, with_tied(known, self.wanted, any_table=True))
+        if len(self.schedule.keys) > 1 and any(resource.positions for resource in resources):
+            raise RefusedError(
+                "Each partition key has its own cursors, so one read cannot serve several. "
+                "Backfill with a run for each key."
+            )
         if refresh == "drop_sources" and not self._wants_all(known, loader.view()[1]):
             self.session.log.info("Refreshing only the selected resources, not the whole source.")
             refresh = "drop_resources"
@@ -109,6 +124,21 @@ class Step:
                 "A refresh would clear the other partitions too. Run it without a partition."
             )
 
+    def _check_others(self, loader: Loader, cleared: Sequence[Resource]) -> None:
+        keys = {key for resource in cleared for key in resource.keys}
+        if self.schedule.keys and (others := keys.difference(self.schedule.keys)):
+            raise RefusedError(
+                f"A refresh would also clear the rows of partition {min(others)!r}. Clear the "
+                "tables without a partition key, and then load each key."
+            )
+        if writers := loader.other_writers({t for resource in cleared for t in resource.tables}):
+            table = min(writers)
+            raise RefusedError(
+                f"Table {loader.database.display_name(table)} also holds rows of {writers[table]}, "
+                "which would be lost for good. To start over, drop it by hand, and then run the "
+                "action drop for each output that writes it."
+            )
+
     def _load_group(
         self, loader: Loader, group: Sequence[Resource], refresh: str | None
     ) -> Iterator[Exception]:
@@ -125,6 +155,7 @@ class Step:
             if not due:
                 continue
             request = Request(
+                rules=self.session.rules,
                 source=self.session.source,
                 resources=due,
                 scope=planned.scope,
@@ -135,11 +166,7 @@ class Step:
             if self.session.cancellation.is_requested():
                 yield CancelledError()
                 return
-            try:
-                errors = loader.load(request)
-            except Exception as error:
-                errors = [error]
-            for failure in errors:
+            for failure in _errors_of(loader, request):
                 Mask(self.session.pipeline).error(failure)
                 if is_interrupt(failure):
                     raise failure
@@ -161,3 +188,17 @@ class Step:
             and load.read.group_of(resource.name)
             for load in loader.history.loads
         )
+
+
+def _errors_of(loader: Loader, request: Request) -> list[Exception]:
+    """Load. One failing resource ends dlt's whole extraction, so go on without a lost table."""
+    try:
+        return loader.load(request)
+    except Exception as error:
+        lost = [r.name for r in request.resources if vanished_resource(error) in r.lineage]
+        stopped = with_tied(request.resources, lost)
+        rest = [resource for resource in request.resources if resource not in stopped]
+        return [
+            error,
+            *(_errors_of(loader, replace(request, resources=rest)) if lost and rest else ()),
+        ]

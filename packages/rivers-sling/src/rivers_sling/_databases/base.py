@@ -26,6 +26,7 @@ class Database:
     takes_one_writer = False
     reads_in_one_process = False  # its streams share state
     ignores_case = True  # in the names of tables
+    keeps_times_as_text = False  # sling then writes the source session's local time, as UTC
     has_exact_windows = False
     has_zoned_windows = False  # its bounds name their zone, so the session's does not matter
     time_types: tuple[str, ...] = ("date", "datetime", "timestamp", "timestampz")
@@ -44,6 +45,10 @@ class Database:
         """sling's general type of a table's `update_key`, if it is known."""
         kinds = self.client.columns(self.name, stream.name, "General Type")
         return {name.lower(): kind for name, kind in kinds.items()}.get(cursor_of(stream).lower())
+
+    def has_fixed_columns(self, stream: SlingStream) -> bool:
+        """False where a record may simply leave a field out."""
+        return True
 
     def check_window(self, stream: SlingStream) -> None:
         """Refuse a stream that a range would load wrongly here."""
@@ -70,6 +75,10 @@ class Database:
     @property
     def default_schema(self) -> str:
         return str(self.properties.get("schema") or "")
+
+    def may_tie(self, tables: Collection[Table]) -> bool:
+        """Whether foreign keys or triggers could make the order of these tables matter."""
+        return self.holds_tables
 
     def check_target(self, stream: SlingStream, *, is_partial: bool) -> None:
         """Refuse a stream that would write wrongly here. A partial one loads one partition."""

@@ -1,8 +1,13 @@
 """DuckDB, which sling drives through its command-line program."""
 
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from itertools import accumulate, groupby
+from typing import Any
+
 from rivers_sling._databases.base import Database
 from rivers_sling._databases.embedded import EmbeddedDatabase
-from rivers_sling._databases.tested import LOSSY
+from rivers_sling._databases.tested import LOSSY, Column
 from rivers_sling._sling.stream import SlingStream
 
 
@@ -13,6 +18,28 @@ class DuckDB(EmbeddedDatabase):
 
     def utc_variables(self, stream: SlingStream) -> dict[str, str]:
         return {"TZ": "UTC"}
+
+    def execute_all(self, statements: Sequence[str]) -> None:
+        # Each call starts two programs, and a command line has a limit.
+        for _, numbered in groupby(
+            zip(accumulate(map(len, statements)), statements, strict=True),
+            lambda pair: pair[0] // 50_000,
+        ):
+            self.query("; ".join(statement for _, statement in numbered))
+
+    def readable_columns(self, table: str) -> dict[str, Column]:
+        with self._connect() as connection:
+            schema = import_module("pyarrow").table(connection.sql(f"from {table} limit 0")).schema
+        return {field.name: Column(self.quoted(field.name), field.type) for field in schema}
+
+    def batches(self, query: str, types: Sequence[Any]) -> Iterator[Any]:
+        arrow = import_module("pyarrow")
+        with self._connect() as connection:
+            yield from map(arrow.table, arrow.RecordBatchReader.from_stream(connection.sql(query)))
+
+    def _connect(self) -> Any:
+        connection = import_module("duckdb").connect(self.path, read_only=True)
+        return connection.execute("set TimeZone = 'UTC'")
 
     def rounding_guard(self, stream: SlingStream, temp_table: str) -> str:
         return f"""

@@ -1,8 +1,9 @@
 """What SQLite and DuckDB have in common: a file that takes one writer."""
 
 import fcntl
-from collections.abc import Sequence
-from contextlib import ExitStack
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rivers_sling._databases.locks import Lock, try_file_locks
@@ -22,6 +23,13 @@ class EmbeddedDatabase(TestedDatabase):
     @property
     def default_schema(self) -> str:
         return super().default_schema or "main"
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with ExitStack() as holder:
+            while not self.try_lock([], holder):
+                time.sleep(0.1)
+            yield
 
     def lock_names(self, streams: Sequence[SlingStream]) -> set[str]:
         return {"the whole file"}

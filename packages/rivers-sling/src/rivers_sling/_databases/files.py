@@ -10,7 +10,7 @@ from rivers_sling._databases.base import Check, Database
 from rivers_sling._sling.failures import refusal
 from rivers_sling._sling.objects import Table, object_of
 from rivers_sling._sling.outcomes import Load
-from rivers_sling._sling.stream import REPLACING_MODES, SlingStream, mode_of
+from rivers_sling._sling.stream import REPLACING_MODES, SlingStream, mode_of, option
 
 _PART = re.compile(r"data_\d+\.parquet")
 _REMOTE: tuple[str, ...] = (
@@ -32,6 +32,10 @@ class Files(Database):
     holds_tables = False
     holds_files = True
     ignores_case = False
+
+    def has_fixed_columns(self, stream: SlingStream) -> bool:
+        hints = f"{stream.name} {option(stream, 'source_options', 'format')}".lower()
+        return not re.search(r"json|xml", hints)
 
     def check_window(self, stream: SlingStream) -> None:
         raise refusal(

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from rivers_sling._databases.server import ServerDatabase, execute
 from rivers_sling._databases.tested import LOSSY
 from rivers_sling._sling.failures import refusal
+from rivers_sling._sling.objects import Table
 from rivers_sling._sling.stream import SlingStream, option
 
 _IN_UTC = "time_zone=%27%2B00%3A00%27"
@@ -18,6 +19,8 @@ _IN_UTC = "time_zone=%27%2B00%3A00%27"
 
 class MySQL(ServerDatabase):
     types = ("mysql", "mariadb")
+    text_type = "longtext character set utf8mb4 collate utf8mb4_bin"
+    cast_to_text = "char"
 
     def utc_variables(self, stream: SlingStream) -> dict[str, str]:
         if "time_zone=" in str(self.properties.get("url")):
@@ -87,6 +90,29 @@ class MySQL(ServerDatabase):
         )
         execute(connection, "select is_free_lock('rivers')")  # raises on a mere look-alike
         return connection
+
+    def count_ties(self, tables: Collection[Table]) -> int:
+        grants = [grant for (grant,) in self.query("show grants")]
+        for schema in {table.schema for table in tables}:
+            # Without this right, its triggers are hidden.
+            right = rf"(ALL PRIVILEGES|\bTRIGGER\b).* ON (\*|`{re.escape(schema)}`)\.\* "
+            if not any(re.search(right, grant.replace("\\", ""), re.I) for grant in grants):
+                return 1
+        names = self.literals(set(map(str, tables)))
+        ((count,),) = self.query(
+            "select (select count(*) from information_schema.referential_constraints "
+            f"where lower(concat(constraint_schema, '.', table_name)) in ({names}) "
+            f"or lower(concat(unique_constraint_schema, '.', referenced_table_name)) in ({names})) "
+            "+ (select count(*) from information_schema.triggers "
+            f"where lower(concat(event_object_schema, '.', event_object_table)) in ({names}))"
+        )
+        return int(count)
+
+    def streaming_cursor(self, connection: Any) -> Any:
+        from pymysql.cursors import SSCursor
+
+        execute(connection, "set time_zone = '+00:00', net_write_timeout = 86400")
+        return connection.cursor(SSCursor)
 
     def descriptor_of(self, connection: Any) -> int:
         return int(connection._sock.fileno())

@@ -3,13 +3,14 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from rivers_sling._databases.base import last_moment, with_range
 from rivers_sling._databases.server import ServerDatabase, execute
-from rivers_sling._databases.tested import LOSSY
+from rivers_sling._databases.tested import LOSSY, Column
 from rivers_sling._shared.partitions import Window
+from rivers_sling._sling.objects import Table
 from rivers_sling._sling.stream import SlingStream
 
 _LOST_RACE = re.compile(
@@ -77,6 +78,28 @@ class Postgres(ServerDatabase):
         # Raises on products that only speak the protocol.
         execute(connection, "select 1 / (version() like 'PostgreSQL%')::int")
         return connection
+
+    def execute_all(self, statements: Sequence[str]) -> None:
+        super().execute_all(["; ".join(statements)] if statements else [])
+
+    def count_ties(self, tables: Collection[Table]) -> int:
+        # A foreign key has triggers on both of its tables.
+        ((count,),) = self.query(
+            "select count(*) from pg_class c join pg_namespace n on n.oid = relnamespace "
+            f"where lower(nspname || '.' || relname) in ({self.literals(set(map(str, tables)))}) "
+            "and (relhastriggers or relhasrules or relhassubclass or relispartition)"
+        )
+        return int(count)
+
+    def readable(self, table: str, name: str, kind: str, precision: Any, scale: Any) -> Column:
+        if kind == "numeric" and precision is None:  # each value has its own scale
+            ((scale,),) = self.query(f"select max(scale({self.quoted(name)})) from {table}")
+        return super().readable(table, name, kind, precision, scale)
+
+    def streaming_cursor(self, connection: Any) -> Any:
+        execute(connection, "set time zone 'UTC'; set idle_in_transaction_session_timeout = 0")
+        connection.autocommit = False
+        return connection.cursor("rows")
 
     def descriptor_of(self, connection: Any) -> int:
         return int(connection.fileno())

@@ -1,17 +1,20 @@
 """What Postgres and MySQL have in common: we connect beside sling, and lock in the target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
+from rivers_sling._databases.arrow import arrow_type, tables_of
 from rivers_sling._databases.base import own_temp_table
 from rivers_sling._databases.locks import Lock
-from rivers_sling._databases.tested import TEMP_PREFIX, TestedDatabase, temp_prefix
+from rivers_sling._databases.tested import TEMP_PREFIX, Column, TestedDatabase, temp_prefix
 from rivers_sling._sling.client import Client
+from rivers_sling._sling.objects import Table, parts_of
 from rivers_sling._sling.stream import SlingStream
-from rivers_sling.errors import SlingError
+from rivers_sling.errors import RefusedError, SlingError
 
 _ONLY_SLING = ("ssh_tunnel", "use_iam_auth", "gcp_instance", "cloudsql_instance")
 
@@ -32,6 +35,7 @@ class _Session:
 
 class ServerDatabase(TestedDatabase):
     ignores_case = False
+    cast_to_text = "text"
 
     def __init__(self, client: Client, name: str, properties: Mapping[str, Any]) -> None:
         super().__init__(client, name, properties)
@@ -59,8 +63,48 @@ class ServerDatabase(TestedDatabase):
     def is_timeout(self, error: Exception) -> bool:
         raise NotImplementedError
 
+    def count_ties(self, tables: Collection[Table]) -> int:
+        """The foreign keys from or to these tables, and their triggers."""
+        raise NotImplementedError
+
+    def streaming_cursor(self, connection: Any) -> Any:
+        """One that does not fetch all rows at once, in a session in UTC."""
+        raise NotImplementedError
+
     def close(self) -> None:
         self._connections.close()
+        vars(self).pop("driver", None)
+
+    def may_tie(self, tables: Collection[Table]) -> bool:
+        with suppress(SlingError):
+            return not self.driver or self.count_ties(tables) > 0
+        return True
+
+    def readable_columns(self, table: str) -> dict[str, Column]:
+        if not self.driver:
+            raise RefusedError(f"Only sling can reach {table}. Use AssetDef.dep, and query it.")
+        schema, name = (self.literals([part[1:-1]]) for part in parts_of(table))
+        rows = self.query(
+            "select column_name, data_type, numeric_precision, numeric_scale "
+            f"from information_schema.columns where table_schema = {schema} "
+            f"and table_name = {name} order by ordinal_position"
+        )
+        return {row[0]: self.readable(table, *row) for row in rows}
+
+    def readable(self, table: str, name: str, kind: str, precision: Any, scale: Any) -> Column:
+        if found := arrow_type(kind, precision, scale):
+            return Column(self.quoted(name), found)
+        text = import_module("pyarrow").string()
+        return Column(f"cast({self.quoted(name)} as {self.cast_to_text})", text)
+
+    def batches(self, query: str, types: Sequence[Any]) -> Iterator[Any]:
+        try:
+            with closing(self.connect()) as connection:
+                cursor = self.streaming_cursor(connection)
+                cursor.execute(query)
+                yield from tables_of(cursor, types)
+        except Exception as error:
+            raise self._error(error) from None
 
     @cached_property
     def driver(self) -> Any:

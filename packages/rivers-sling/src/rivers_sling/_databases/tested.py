@@ -3,8 +3,9 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 from rivers_sling._databases.base import Database, last_moment, own_temp_table, with_range
 from rivers_sling._shared.partitions import Window
@@ -17,15 +18,22 @@ from rivers_sling._sling.stream import (
     sql_file,
     with_options,
 )
+from rivers_sling.errors import SlingError
 
 # A guard raises this, with the column's name between the two words.
 LOSSY = ("rivers_lossy ", " rivers_end")
 TEMP_PREFIX = "rivers_tmp_"
 
 
+class Column(NamedTuple):
+    sql: str  # that selects it
+    arrow: Any  # its type there
+
+
 class TestedDatabase(Database):
     has_exact_windows = True
     names_temp_tables = True
+    text_type = "text"
 
     def with_window(self, stream: SlingStream, window: Window, kind: str | None) -> SlingStream:
         return with_range(stream, window.start, last_moment(window))
@@ -87,9 +95,42 @@ class TestedDatabase(Database):
         return sum(map(int, self.query(f"select {counts}")[0]))
 
     def count_if_there(self, name: str) -> int:
+        return self.count([quoted]) if (quoted := self.spelling_of(name)) else 0
+
+    def spelling_of(self, name: str) -> str | None:
+        """The table's quoted name, if it exists."""
         table = Table.parse(name, self.default_schema)
         spellings = self.catalog({table}).get(table)
-        return self.count([_closest(spellings, name)]) if spellings else 0
+        return _closest(spellings, name) if spellings else None
+
+    def execute_all(self, statements: Sequence[str]) -> None:
+        for statement in statements:
+            self.query(statement)
+
+    def create_table(self, name: str, columns: Sequence[str]) -> None:
+        """With columns of text."""
+        listed = ", ".join(f"{column} {self.text_type}" for column in columns)
+        statement = f"create table if not exists {name} ({listed})"
+        try:
+            self.query(statement)
+        except SlingError:  # another run was creating it too
+            self.query(statement)
+
+    # For downstream assets
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Wait until the database can be read."""
+        return nullcontext()
+
+    def readable_columns(self, table: str) -> dict[str, Column]:
+        raise NotImplementedError
+
+    def batches(self, query: str, types: Sequence[Any]) -> Iterator[Any]:
+        """The query's rows as Arrow tables, from a session in UTC."""
+        raise NotImplementedError
+
+    def in_window(self, column: str, window: Window) -> str:
+        return f"({column} >= '{window.start}' and {column} < '{window.end}')"
 
     def quoted(self, *parts: str) -> str:
         return ".".join('"' + part.replace('"', '""') + '"' for part in parts)

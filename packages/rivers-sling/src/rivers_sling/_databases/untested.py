@@ -12,12 +12,18 @@ class Api(Database):
     holds_tables = False
     reads_in_one_process = True
 
+    def has_fixed_columns(self, stream: SlingStream) -> bool:
+        return False
+
     def cursor_type(self, stream: SlingStream) -> str | None:
         return None
 
 
 class MongoDB(Database):
     types = ("mongodb",)
+
+    def has_fixed_columns(self, stream: SlingStream) -> bool:
+        return False
 
     def check_window(self, stream: SlingStream) -> None:
         raise refusal(stream.name, f"reads MongoDB, where sling cannot filter a window. {_MEND}")

@@ -10,6 +10,7 @@ from rivers_sling._plan.jobs import Job
 from rivers_sling._sling.document import Config
 from rivers_sling._sling.stream import (
     REPLACING_MODES,
+    fails_when_empty,
     has_side_effects,
     mode_of,
     plain_name,
@@ -53,6 +54,7 @@ class Batching:
             or self._needs_one_process(jobs)
             or any(has_side_effects(job.stream) for job in jobs)
             or self._reads_what_another_writes(jobs)
+            or self.target.may_tie({self.target.table_of(job.stream) for job in jobs})
         )
 
     def variables(self, batch: Sequence[Job]) -> dict[str, str]:
@@ -64,6 +66,8 @@ class Batching:
 
     def _writes_when_empty(self, job: Job) -> bool:
         """Whether the job wants SLING_ALLOW_EMPTY, without which sling keeps the old rows."""
+        if fails_when_empty(job.stream):
+            return False
         is_harmless = self.source.holds_tables and self.target.holds_tables
         return mode_of(job.stream) in REPLACING_MODES or (
             is_harmless and not has_side_effects(job.stream)

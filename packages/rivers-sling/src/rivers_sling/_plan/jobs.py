@@ -21,6 +21,7 @@ from rivers_sling._sling.document import Config, expand_variables
 from rivers_sling._sling.stream import (
     REPLACING_MODES,
     SlingStream,
+    fails_when_empty,
     is_enabled,
     is_wildcard,
     match_of,
@@ -46,6 +47,8 @@ class Job:
     stream: SlingStream = field(compare=False)
     after: frozenset[str] = field(default=frozenset(), compare=False)  # outputs of this run
     variables: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    # All tables that its wildcard matches, itself too.
+    matches: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +57,8 @@ class Request:
     partitions: Sequence[Partition] = ()
     mode: str | None = None  # in place of each stream's own
     in_utc: bool = False  # as the windows of the asset's other runs are
+    is_refresh: bool = False  # which accepts the source as it is
+    fails_on_drift: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,12 +142,21 @@ class Planner:
         after = frozenset(self.definition.upstream(output).intersection(request.outputs))
         check_target(entry, request.partitions, self.source, self.target)
         for turn, (filled, windows) in enumerate(fill_in(entry, request.partitions, self.env)):
-            for stream in self._expand(self.definition.outputs[output].position, filled):
+            streams = self._expand(self.definition.outputs[output].position, filled)
+            if not streams and fails_when_empty(filled):
+                raise NothingToLoadError("it matches no file, and has `on_empty: fail`")
+            # Files come and go, and so do the tables of a pattern with a partition in it.
+            is_listing = (
+                is_wildcard(entry) and self.source.holds_tables and filled.name == entry.name
+            )
+            matches = frozenset(stream.name for stream in streams if is_listing)
+            for stream in streams:
                 if request.mode in REPLACING_MODES:  # from 1.4.14 on, a range would leave a slice
                     stream = with_options(stream, "source_options", range="")
                 is_windowed = bool(windows) and takes_window(stream)
                 needs_utc = has_bounds_in_sql(entry) or (
-                    (is_windowed or request.in_utc) and not self.source.has_zoned_windows
+                    (is_windowed or request.in_utc)
+                    and (self.target.keeps_times_as_text or not self.source.has_zoned_windows)
                 )
                 variables = self.target.guard_variables(stream)
                 variables |= self.source.utc_variables(stream) if needs_utc else {}
@@ -158,6 +172,7 @@ class Planner:
                         stream=ranged,
                         after=after,
                         variables=variables,
+                        matches=matches,
                     )
 
     def _entry(self, output: str, mode: str | None) -> SlingStream:

@@ -2,6 +2,7 @@
 
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.document import Config
+from rivers_sling._sling.objects import LEDGER, Table
 from rivers_sling._sling.stream import SlingStream, is_wildcard, setting, streams_of
 
 _ID = "rivers"
@@ -31,4 +32,5 @@ def _dry_run(
     streams = {stream.name: bare(stream) for stream in rivals}
     streams[own.name] = bare(own) | {"id": _ID}
     kept = {key: config[key] for key in ("source", "target", "env") if config.get(key)}
-    return sorted(client.dry_run(kept | {"streams": streams}, _ID))
+    names = client.dry_run(kept | {"streams": streams}, _ID)
+    return sorted(name for name in names if Table.parse(name).name != LEDGER)

@@ -27,6 +27,10 @@ def uses_partition(stream: SlingStream) -> bool:
     return any(_VARIABLE.search(text) for text in _texts(stream).values())
 
 
+def variables_in_object(stream: SlingStream) -> set[str]:
+    return set(_VARIABLE.findall(_texts(stream)["object"]))
+
+
 def has_bounds_in_sql(stream: SlingStream) -> bool:
     sql = f"{sql_of(stream)} {setting(stream, 'where')}"
     return "{partition_start}" in sql or "{partition_end}" in sql
@@ -39,7 +43,7 @@ def fill_in(
     if not uses_partition(stream):
         yield stream, windows_of(partitions)
         return
-    is_shared = not _VARIABLE.search(_texts(stream)["object"])
+    is_shared = not variables_in_object(stream)
     if len(partitions) > 1 and is_shared and mode_of(stream) in REPLACING_MODES:
         raise refusal(
             stream.name,
@@ -104,7 +108,7 @@ def check_target(
 ) -> None:
     """Refuse a stream whose partitions would overwrite or repeat each other's rows."""
     is_windowed = bool(windows_of(partitions)) and takes_window(stream)
-    in_object = set(_VARIABLE.findall(_texts(stream)["object"]))
+    in_object = variables_in_object(stream)
     is_sliced = any(p.slice for p in partitions) and "{partition_key}" in str(_texts(stream))
     has_own_object = "partition_key" in in_object or (bool(in_object) and not is_sliced)
     is_partial = (is_windowed or uses_partition(stream)) and not has_own_object

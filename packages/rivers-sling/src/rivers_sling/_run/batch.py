@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from rivers_sling._databases.base import Check
 from rivers_sling._databases.locks import Lock
 from rivers_sling._plan.jobs import Job
+from rivers_sling._run.tracking import Tracking
 from rivers_sling._sling.outcomes import Outcomes
 from rivers_sling._sling.process import Process
 
@@ -34,12 +35,14 @@ class Batch:
         checks: Sequence[Check],
         process: Process,
         lock: Lock,
+        tracking: Tracking | None,
         cleanup: ExitStack,
         label: str,
     ) -> None:
         self.jobs = jobs
         self.checks = checks
         self.process = process
+        self.tracking = tracking
         self.cleanup = cleanup
         self.label = label
         self.outcomes = Outcomes([job.name for job in jobs])

@@ -30,7 +30,9 @@ class History:
         """Says whether the job has ended for good."""
         client = self._target.client
         if isinstance(result, Load):
-            load = replace(result, object=result.object and client.mask_name(result.object))
+            load = replace(
+                result, object=result.object and client.mask_name(result.object), columns={}
+            )
             self._notes.set(_key(job), {"load": asdict(load)})
             return True
         # A second snapshot could repeat its rows.

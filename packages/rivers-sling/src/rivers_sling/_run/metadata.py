@@ -1,5 +1,6 @@
 """Turns an output's loads into its metadata."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,7 +13,9 @@ from rivers_sling._sling.objects import unquoted
 from rivers_sling._sling.outcomes import Load
 
 
-def metadata_of(stream: str, loads: Sequence[Load], mask: Callable[[str], str]) -> dict[str, Any]:
+def metadata_of(
+    stream: str, loads: Sequence[Load], drift: str, mask: Callable[[str], str]
+) -> dict[str, Any]:
     rows: Counter[str] = Counter()
     for load in loads:
         if load.object:
@@ -20,12 +23,21 @@ def metadata_of(stream: str, loads: Sequence[Load], mask: Callable[[str], str]) 
     metadata = {
         # The UI shows the first three.
         "sling/rows_written": sum(load.rows for load in loads),
+        "sling/drift": mask(drift) or None,
         "sling/object": next(iter(rows)) if len(rows) == 1 else None,
         "sling/duration": rs.MetadataValue.duration(round(sum(load.seconds for load in loads), 3)),
         "sling/stream": mask(stream),
         "sling/row_counts": _json(rows),
     }
     return {key: value for key, value in metadata.items() if value is not None}
+
+
+def version_of(loads: Sequence[Load]) -> str | None:
+    """None where we cannot tell that the rows are unchanged."""
+    versions = {load.object: load.version for load in loads}  # each table's last
+    if not (versions and all(versions.values())):
+        return None
+    return hashlib.sha256(" ".join(sorted(versions.values())).encode()).hexdigest()[:16]
 
 
 def description_of(target: Database, loads: Sequence[Load]) -> dict[str, Any]:

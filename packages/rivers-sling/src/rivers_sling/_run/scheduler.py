@@ -6,14 +6,16 @@ import random
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
+from rivers_sling._databases.tested import TestedDatabase
 from rivers_sling._plan.batches import Batching
 from rivers_sling._plan.jobs import Job, Planner
 from rivers_sling._run.batch import TICK_SECONDS, Batch, Lines
 from rivers_sling._run.history import History
 from rivers_sling._run.log import StepLog
+from rivers_sling._run.tracking import Tracking
 from rivers_sling._run.verdicts import judge
 from rivers_sling._shared.cancel import Cancellation
 from rivers_sling._sling.failures import final
@@ -29,12 +31,19 @@ Ending = tuple[Job, Load | Failure]
 
 class Scheduler:
     def __init__(
-        self, planner: Planner, log: StepLog, cancellation: Cancellation, history: History
+        self,
+        planner: Planner,
+        log: StepLog,
+        cancellation: Cancellation,
+        history: History,
+        *,
+        tracks: bool = True,
     ) -> None:
         self.late_errors: list[str] = []
         self._planner = planner
         self._log = log
         self._history = history
+        self._tracks = tracks
         self._cancellation = cancellation
         self._batching = Batching(
             config=planner.config,
@@ -55,8 +64,9 @@ class Scheduler:
         self, jobs: Sequence[Job], max_workers: int, failed: Collection[str]
     ) -> Generator[Ending, None, None]:
         """`failed` holds the outputs that have failed already."""
-        workers = 1 if max_workers == 1 or self._batching.is_serial(jobs) else max_workers
-        if workers < max_workers:
+        workers = min(max_workers, max(len(jobs), 1))
+        if workers > 1 and self._batching.is_serial(jobs):
+            workers = 1
             self._log.write(logging.INFO, "Running one batch at a time, since order matters here.")
         if jobs and (warning := self._planner.target.lock_warning()):
             self._log.write(logging.WARNING, warning)
@@ -118,7 +128,9 @@ class Scheduler:
                 if not (name in ("SLING_ALLOW_EMPTY", "PGTZ") and planner.variable(name))
             }
             config = planner.config | {"streams": streams}
-            process = planner.client.start(config, lock.descriptors, variables)
+            tracking = self._track(jobs)
+            debug = isinstance(target, TestedDatabase)  # that log has each stream's columns
+            process = planner.client.start(config, lock.descriptors, variables, debug=debug)
             cleanup.enter_context(process)
             self._has_logged_wait = False
             self._started += 1
@@ -127,6 +139,7 @@ class Scheduler:
                 checks=checks,
                 process=process,
                 lock=lock,
+                tracking=tracking,
                 cleanup=cleanup.pop_all(),
                 label=f"[batch {self._started}] " if is_labelled else "",
             )
@@ -134,22 +147,40 @@ class Scheduler:
             batch.read_into(self._lines)
         return ended
 
+    def _track(self, jobs: Sequence[Job]) -> Tracking | None:
+        target = self._planner.target
+        if self._tracks and isinstance(target, TestedDatabase):
+            with self._bookkeeping():
+                tracking = Tracking(self._planner, target, jobs)
+                tracking.begin()
+                return tracking
+        return None
+
+    @contextmanager
+    def _bookkeeping(self) -> Iterator[None]:
+        """Its trouble must not fail a load that sling alone would make."""
+        try:
+            yield
+        except Exception as error:
+            self._log.write(logging.WARNING, f"Could not track versions and drift: {error}")
+
     def _read(self, lines: Lines) -> Iterator[Ending]:
         batch = lines.batch
         results: list[tuple[int, Load | Failure]] = []
         for text in lines.texts:
             line, loaded = batch.outcomes.feed(text, lines.at)
-            self._log.forward(line, batch.label)
+            if line.level != logging.DEBUG or self._planner.variable("DEBUG"):
+                self._log.forward(line, batch.label)
             results += [loaded] if loaded else []
         with ExitStack() as cleanup:
             if lines.are_last:
                 self._running.remove(batch)
                 cleanup.push(batch.cleanup)
                 results += self._finish(batch)
-            endings = [
-                (batch.jobs[n], judge(self._planner, batch.jobs[n], result, batch.checks[n]))
-                for n, result in results
-            ]
+            endings = [(batch.jobs[n], self._verdict(batch, n, result)) for n, result in results]
+            if lines.are_last and batch.tracking and not batch.has_lost_lock:
+                with self._bookkeeping():
+                    batch.tracking.end()
         if again := [job for job, result in endings if self._has_lost_race(job, result)]:
             self._races.update(again)
             self._log.write(
@@ -158,6 +189,15 @@ class Scheduler:
             time.sleep(random.uniform(0, 0.1 * self._races[again[0]]))
             self._waiting.appendleft(again)
         return iter([self._ended(job, result) for job, result in endings if job not in again])
+
+    def _verdict(self, batch: Batch, position: int, result: Load | Failure) -> Load | Failure:
+        job = batch.jobs[position]
+        result = judge(self._planner, job, result, batch.checks[position])
+        return (
+            batch.tracking.note(job, result)
+            if batch.tracking and isinstance(result, Load)
+            else result
+        )
 
     def _finish(self, batch: Batch) -> list[tuple[int, Load | Failure]]:
         exit_code = batch.process.wait()

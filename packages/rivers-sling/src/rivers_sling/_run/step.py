@@ -3,14 +3,15 @@
 import logging
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import rivers as rs
 
 from rivers_sling._plan.jobs import Job, Plan, Planner, Request
 from rivers_sling._run.history import History
 from rivers_sling._run.log import StepLog
-from rivers_sling._run.metadata import description_of, metadata_of
+from rivers_sling._run.metadata import description_of, metadata_of, version_of
+from rivers_sling._run.probe import drifted_outputs
 from rivers_sling._run.scheduler import Ending, Scheduler
 from rivers_sling._shared.cancel import Cancellation
 from rivers_sling._shared.pod import Notes
@@ -45,6 +46,19 @@ class Step:
         planner = self._planner
         self._log.write(logging.INFO, f"Using the sling binary {planner.client.binary}.")
         plan = planner.plan(self._request)
+        with closing(planner.target):
+            if self._request.fails_on_drift and plan.jobs:
+                failures = plan.failures | drifted_outputs(planner, plan.jobs, self._probe)
+                plan = Plan([job for job in plan.jobs if job.output not in failures], failures)
+            yield from self._run(plan)
+
+    def _probe(self, planner: Planner, jobs: Sequence[Job]) -> Iterator[Ending]:
+        history = History(self._notes.within("probe"), planner.target)
+        scheduler = Scheduler(planner, self._log, self._cancellation, history, tracks=False)
+        return scheduler.run(jobs, self._max_workers, ())
+
+    def _run(self, plan: Plan) -> Iterator[rs.Materialization]:
+        planner = self._planner
         jobs_of: dict[str, list[Job]] = {
             output: [] for output in self._request.outputs if output not in plan.failures
         }
@@ -56,9 +70,7 @@ class Step:
         due = [job for job in plan.jobs if job not in self._ended]
         failed = {*plan.failures, *(job.output for job in self._failures)}
         scheduler = Scheduler(planner, self._log, self._cancellation, history)
-        with ExitStack() as cleanup:
-            cleanup.callback(planner.target.close)
-            endings = cleanup.enter_context(closing(scheduler.run(due, self._max_workers, failed)))
+        with closing(scheduler.run(due, self._max_workers, failed)) as endings:
             complete = self._complete(list(jobs_of), due, endings, history)
             # While sling writes such a target, nobody else can read it.
             must_wait = self._describe and planner.target.takes_one_writer
@@ -88,13 +100,19 @@ class Step:
     def _result(self, output: str, jobs: Sequence[Job]) -> rs.Materialization:
         planner = self._planner
         loads = [result for job in jobs if isinstance(result := self._ended[job], Load)]
-        metadata = metadata_of(planner.stream_of(output).name, loads, planner.client.mask_name)
+        lines = dict.fromkeys(line for load in loads for line in load.drift)
+        if drift := "" if self._request.is_refresh else "; ".join(lines):
+            self._log.write(logging.WARNING, f"The source of {output} has changed shape: {drift}.")
+        stream = planner.stream_of(output).name
+        metadata = metadata_of(stream, loads, drift, planner.client.mask_name)
         if self._describe and planner.target.holds_tables:
             try:
                 metadata |= description_of(planner.target, loads)
             except Exception as error:
                 self._log.write(logging.WARNING, f"Could not describe {output}: {error}")
-        return rs.Materialization(output_name=output, metadata=metadata)
+        return rs.Materialization(
+            output_name=output, metadata=metadata, data_version=version_of(loads)
+        )
 
     def _raise_failures(self, plan: Plan, late_errors: Sequence[str]) -> None:
         planner, mask = self._planner, self._planner.client.mask

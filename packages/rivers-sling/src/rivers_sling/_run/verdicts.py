@@ -7,7 +7,7 @@ from rivers_sling._databases.base import Check
 from rivers_sling._plan.jobs import Job, Planner
 from rivers_sling._sling.objects import object_of
 from rivers_sling._sling.outcomes import Failure, Load
-from rivers_sling._sling.stream import REPLACING_MODES, mode_of, option, setting
+from rivers_sling._sling.stream import REPLACING_MODES, fails_when_empty, mode_of, option, setting
 from rivers_sling.errors import SlingError
 
 
@@ -24,6 +24,8 @@ def judge(planner: Planner, job: Job, result: Load | Failure, check: Check) -> L
         cause = planner.source.check_read(job.stream, result) or check(result)
     except (SlingError, OSError) as error:
         return Failure(f"its result could not be checked: {error}", is_certain=False)
+    if not (cause or result.rows) and fails_when_empty(job.stream):
+        cause = "it brought no rows, and has `on_empty: fail`"
     if not cause and _has_left_old_rows(planner, job, result):
         cause = (
             "its source is empty, and sling left the target's old rows. Empty the target yourself, "

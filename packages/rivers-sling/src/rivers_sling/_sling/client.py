@@ -88,13 +88,17 @@ class Client:
         given = _named(self._home.get("connections") or {}, connection)
         return given if isinstance(given, dict) else {"url": given} if given else {}
 
-    def start(self, config: Config, locks: Sequence[int], variables: Mapping[str, str]) -> Process:
+    def start(
+        self, config: Config, locks: Sequence[int], variables: Mapping[str, str], *, debug: bool
+    ) -> Process:
         """Start a replication, with `variables` in place of the user's."""
         env = config.get("env") or {}
         env = {key: value for key, value in env.items() if key not in ("SLING_LOGGING", *variables)}
         text = yaml.dump(config | {"env": env, "defaults": config.get("defaults") or {}})
         inherited = {k: v for k, v in self._environment.items() if k.upper() not in variables}
-        return Process([self.binary, "run"], {**inherited, **variables}, text, locks)
+        return Process(
+            [self.binary, "run", *["--debug"] * debug], {**inherited, **variables}, text, locks
+        )
 
     def dry_run(self, config: Config, stream_id: str) -> list[str]:
         """The names of the streams that have this id, once wildcards are expanded."""

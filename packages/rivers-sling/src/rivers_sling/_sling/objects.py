@@ -7,6 +7,8 @@ from pathlib import PurePosixPath
 
 from rivers_sling._sling.stream import SlingStream, setting
 
+LEDGER = "_rivers_sling"
+
 _PART = re.compile(r'(?:"[^"]*"|`[^`]*`|\{[^}]*\}|[^.])+')
 _VARIABLE = re.compile(r"\{(\w+?)(_lower|_upper)?\}")
 _COMPRESSED = (".gz", ".zst", ".snappy", ".zip")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rivers_sling._sling.lines import Line, parse
+from rivers_sling._sling.shapes import Shape, columns_in
 from rivers_sling._sling.stream import plain_name
 
 _CHUNK = re.compile(r" \(part-\d+\)$")
@@ -32,6 +33,9 @@ class Load:
     seconds: float
     has_count: bool = True  # without one, sling found nothing to read
     has_written: bool = True  # sling leaves the target alone for a source without rows or columns
+    columns: Shape = field(default_factory=dict)  # empty without the debug log
+    version: str = ""  # of its table, where that is tracked
+    drift: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class _Part:
     was_writing: bool = False
     is_left_alone: bool = False
     errors: deque[str] = field(default_factory=_tail)
+    columns: dict[str, Shape] = field(default_factory=dict)  # by table, the temp table first
 
 
 class Outcomes:
@@ -87,6 +92,8 @@ class Outcomes:
             self._note_error(lane, line.text)
         elif line.level > logging.DEBUG and lane not in self._sections:
             return line, self._note_event(lane, line, now)
+        elif (part := self._current.get(lane)) and (found := columns_in(line.text)):
+            part.columns[found[0]] = {**part.columns.get(found[0], {}), **found[1]}
         return line, None
 
     @property
@@ -200,6 +207,7 @@ def _load(parts: Sequence[_Part]) -> Load:
         rows=rows,
         object=target,
         seconds=parts[-1].ended - parts[0].started,
+        columns=next(iter(parts[0].columns.values()), {}),
         has_count=bool(counts),
         has_written=bool(rows or (target and not any(part.is_left_alone for part in parts))),
     )

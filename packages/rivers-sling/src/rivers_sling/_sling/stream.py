@@ -4,7 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import rivers as rs
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -25,6 +25,9 @@ class _Meta(BaseModel):
     deps: list[str] | str | None = None
     tags: list[str] | str | None = None
     pool: list[str] | str | None = None
+    kinds: list[str] | str | None = None
+    metadata: dict[str, str] = {}
+    on_empty: Literal["pass", "fail"] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,17 @@ class SlingStream:
         defaults: dict[str, Any] = {
             "name": self.asset_name,
             "kinds": ["sling"],
-            "metadata": {"sling/stream": Masker()(self.name)},
         }
-        return rs.AssetDef(
-            **defaults | _meta(self, self.defaults) | _meta(self, self.config) | fields
-        )
+        shared, own = _meta(self, self.defaults), _meta(self, self.config)
+        metadata = {"sling/stream": Masker()(self.name)} | shared["metadata"] | own["metadata"]
+        given = defaults | shared | own | {"metadata": metadata}
+        given.pop("on_empty", None)
+        return rs.AssetDef(**given | fields)
+
+
+def fails_when_empty(stream: SlingStream) -> bool:
+    meta = _meta(stream, stream.defaults) | _meta(stream, stream.config)
+    return meta.get("on_empty") == "fail"
 
 
 def _meta(stream: SlingStream, config: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,46 @@
+"""What is timed. With `then`, a first load is not timed, and what follows it is."""
+
+GOALS = {
+    "dlt-duckdb-flat": {"into": "duckdb", "rows": 150_000},
+    "dlt-duckdb-nested": {"into": "duckdb", "rows": 50_000, "nested": True},
+    "dlt-postgres-flat": {"rows": 300_000},
+    "dlt-postgres-nested": {"rows": 200_000, "nested": True},
+    "dlt-resources": {"into": "duckdb", "tables": 100, "rows": 10},
+    "dlt-backfill": {"days": list(range(8)), "rows": 8},
+    "sling-small-tables": {"tables": 200, "rows": 20},
+    "sling-large-tables": {"tables": 8, "rows": 100_000},
+    "sling-describe": {"tables": 40, "rows": 20, "describe": True},
+}
+WITH_RIVALS = ("dlt-duckdb-flat", "dlt-resources", "sling-small-tables", "sling-large-tables")
+
+_FEATURES = {
+    "dlt-merge": {"hints": "merge", "then": "again"},
+    "dlt-scd2": {"hints": "scd2", "then": "again"},
+    "dlt-sqlalchemy": {"backend": "sqlalchemy"},
+    "dlt-pyarrow": {"backend": "pyarrow"},
+    "dlt-mysql": {"into": "mysql"},
+    "dlt-sqlite": {"into": "sqlite"},
+    "dlt-idle": {"backend": "sqlalchemy", "then": "again"},
+    "dlt-drift": {"hints": "merge", "then": "again", "on_drift": "fail"},
+    "dlt-refresh": {"then": "refresh"},
+    "dlt-read": {"then": "read", "tables": 1},
+    "sling-mysql": {"into": "mysql"},
+    "sling-sqlite": {"into": "sqlite"},
+    "sling-duckdb": {"into": "duckdb"},
+    "sling-idle": {"incremental": True, "then": "again"},
+    "sling-wildcard": {"wildcard": True},
+    "sling-drift": {"then": "again", "on_drift": "fail"},
+    "sling-refresh": {"then": "refresh"},
+    "sling-read": {"then": "read", "tables": 1},
+}
+_SIZES = {"small": {"tables": 7, "rows": 30}, "large": {"tables": 2, "rows": 15_000}}
+FEATURES = {
+    f"feature-{name}-{size}": _SIZES[size] | work
+    for name, work in _FEATURES.items()
+    for size in _SIZES
+}
+# Ours alone, against ours with a tenth of the rows.
+GROWTH = {
+    "growth-dlt-duckdb": {"into": "duckdb", "rows": 1_000_000},
+    "growth-dlt-postgres": {"rows": 1_000_000},
+}

@@ -1,0 +1,108 @@
+"""Lets dlt write its usual INSERT files in a form that a database can load in bulk.
+
+Only dlt's hook for spelling a literal changes. So each value has the text that dlt would give it,
+and the database parses that text as it would the literal. The fields follow Postgres' text format
+for COPY, with commas between them and NULL for none.
+"""
+
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import date, time
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dlt.common import json
+from dlt.common.configuration.container import Container
+from dlt.common.configuration.providers import ConfigProvider
+from dlt.common.configuration.specs import PluggableRunContext
+from dlt.common.storages import FileStorage
+
+# In the order of decoding. NULL is a text's whole value here.
+ESCAPES = {",": r"\054", "\n": r"\012", "\r": r"\015", "NULL": r"\116ULL", "\\": r"\134"}
+FORMAT = "insert_values"
+
+_is_special = re.compile(r"[,\n\r\\\0]").search
+_is_scratch = ContextVar("is_scratch", default=False)
+
+
+def field(value: Any) -> str:
+    kind = type(value)
+    if kind is str:
+        return _escaped(value) if _is_special(value) or value == "NULL" else value
+    if kind is int:
+        return str(value)
+    if kind is float:
+        return str(value + 0.0)  # SQL has no literal for -0.0
+    if kind is bool:
+        return "true" if value else "false"
+    if value is None:
+        return "NULL"
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, list | dict):
+        return _escaped(json.dumps(value))
+    return _escaped(rf"\x{value.hex()}" if isinstance(value, bytes) else str(value))
+
+
+def _escaped(text: str) -> str:
+    text = text.replace("\0", "")  # as dlt does
+    for plain in ("\\", ",", "\n", "\r"):
+        text = text.replace(plain, ESCAPES[plain])
+    return ESCAPES["NULL"] if text == "NULL" else text
+
+
+@dataclass(frozen=True)
+class BulkFile:
+    """`INSERT INTO {}(columns)`, `VALUES`, and then `(fields),` on each line. The last has `;`."""
+
+    path: Path
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Quoted."""
+        with self._open() as file:
+            return re.findall(r'"(?:[^"]|"")*"', file.readline().decode())
+
+    def longest_row(self) -> int:
+        with self._open() as file:
+            return max((len(line) for line in file if line.startswith(b"(")), default=0)
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        """Whole rows, without their brackets."""
+        with self._open() as file:
+            file.readline(), file.readline()
+            while chunk := file.read(1 << 20) + file.readline():
+                yield chunk.removesuffix(b"\n")[1:-2].replace(b"),\n(", b"\n") + b"\n"
+
+    def _open(self) -> Any:
+        return FileStorage.open_zipsafe_ro(str(self.path), "rb")
+
+
+@contextmanager
+def uncompressed() -> Iterator[None]:
+    """Unless the user's settings say otherwise. gzip takes a third of a large load's time."""
+    Container()[PluggableRunContext].providers[_Defaults.name] = _Defaults()
+    token = _is_scratch.set(True)
+    try:
+        yield
+    finally:
+        _is_scratch.reset(token)
+
+
+class _Defaults(ConfigProvider):
+    """Comes last, and is silent outside our own work."""
+
+    name = "rivers-dlt"
+    supports_secrets = False
+    supports_sections = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not _is_scratch.get()
+
+    def get_value(self, key: str, *_: Any) -> tuple[Any, str]:
+        return (True if key == "disable_compression" else None), key

@@ -1,0 +1,119 @@
+"""A source that changes shape is seen."""
+
+import sqlite3
+
+import dlt
+import pyarrow as pa
+import pytest
+from dlt.sources.sql_database import sql_database
+from pydantic import BaseModel
+
+from warehouse import Queue, growing, needs_abort, plain, source
+
+CHANGES = {
+    "new column a.city (text)": {"city": "Oslo"},
+    "variant column a.age__v_text (text)": {"age": "old"},
+    "new nested table a__pets": {"pets": ["cat"]},
+}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("drift", CHANGES)
+def test_drift_is_reported_once(duck, drift):
+    rows = [{"id": 1, "age": 1, "note": "x"}]
+    repo = duck.with_actions(lambda: source(growing("a", lambda: rows)))
+    assert not repo.run().ok().each("dlt/drift")
+    rows.append({"id": 2, "age": 2})  # it merely leaves one out
+    assert not repo.run().ok().each("dlt/drift")
+    rows.append({"id": 3} | CHANGES[drift])
+    outcome = repo.run().ok()
+    assert outcome.each("dlt/drift") == {"shop_a": drift}
+    assert "dlt/drift" in list(outcome.green["shop_a"])[:3]
+    assert drift in outcome.log
+    rows.append({"id": 4} | CHANGES[drift])
+    assert not repo.run().ok().each("dlt/drift")
+
+
+@pytest.mark.parametrize("backend", ["sqlalchemy", "pyarrow"])
+@pytest.mark.parametrize("on_drift", ["warn", "fail"])
+@pytest.mark.parametrize(
+    ("columns", "drift"),
+    [("id int", "vanished column a.age"), ("id int, age real", "retyped column a.age")],
+)
+def test_a_sql_table_changes(duck, backend, on_drift, columns, drift):
+    origin = sqlite3.connect("origin.db")
+    origin.executescript("create table a (id int, age int); insert into a values (1, 1)")
+    options = {"on_drift": on_drift, "run_kwargs": {"write_disposition": "replace"}}
+    repo = duck.with_actions(
+        lambda: sql_database("sqlite:///origin.db", backend=backend), **options
+    )
+    repo.run().ok()
+    origin.executescript(f"drop table a; create table a ({columns}); insert into a (id) values (2)")
+    outcome = repo.run()
+    assert drift in (outcome.error if on_drift == "fail" else str(outcome.each("dlt/drift")))
+    assert duck.ids("a") == [1 if on_drift == "fail" else 2]
+
+
+def test_arrow_data_loses_a_column(duck):
+    pages = [pa.table({"id": [1], "age": [1]}), pa.table({"id": [2]})]
+    repo = duck.with_actions(lambda: source(dlt.resource(pages, name="a")))
+    repo.run().ok()
+    assert not repo.run().ok().each("dlt/drift")
+    del pages[0]
+    assert repo.run().ok().each("dlt/drift") == {"shop_a": "vanished column a.age"}
+
+
+@pytest.mark.parametrize("loader", ["ours", pytest.param("dlts", marks=needs_abort)])
+def test_fail_keeps_that_outputs_rows_out(house, loader, monkeypatch):
+    monkeypatch.setenv("USE_SINGLE_DATASET", str(loader == "ours"))
+    rows = {name: [{"id": 1}] for name in "ab"}
+
+    def build():
+        return source(*(growing(name, rows[name].copy) for name in "ab"))
+
+    repo = house.with_actions(build, on_drift="fail")
+    repo.run().ok()
+    rows["a"].append({"id": 2, "city": "Oslo"})
+    rows["b"].append({"id": 2})
+    for _ in range(3):
+        outcome = repo.run()
+        assert set(outcome.green) == {"shop_b"}
+        assert "new column a.city" in outcome.failed["shop_a"]
+    assert (house.ids("a"), house.ids("b")) == ([1], [1, 2])
+    assert house.with_actions(build).run().ok().each("dlt/drift").keys() == {"shop_a"}
+    repo.run().ok()
+    assert house.ids("a") == [1, 2]
+
+
+def test_fail_loses_no_row_of_a_queue(duck):
+    queue = Queue([{"id": 1}])
+
+    def build():
+        return source(plain("q", queue.drain))
+
+    repo = duck.with_actions(build, on_drift="fail")
+    repo.run().ok()
+    queue.append({"id": 2, "city": "Oslo"})
+    assert all(repo.run().failed for _ in range(2))
+    duck.with_actions(lambda: source(plain("other", list), name="other")).run().ok()
+    assert duck.ids("q") == [1]
+    duck.with_actions(build).run().ok()
+    assert duck.ids("q") == [1, 2]
+
+
+class Row(BaseModel):
+    id: int
+
+
+@pytest.mark.parametrize("hints", [{}, {"columns": Row}], ids=["normalizer", "model"])
+@pytest.mark.parametrize("good", [0, 1])
+def test_rows_that_a_contract_drops_are_counted(duck, hints, good):
+    rows = [{"id": 1}]
+    contract = {"data_type": "discard_row"}
+    repo = duck.with_actions(
+        lambda: source(plain("a", rows.copy, schema_contract=contract, **hints))
+    )
+    assert not repo.run().ok().each("dlt/rows_discarded")
+    rows[:] = [{"id": "x"}, {"id": "y"}] + [{"id": 2}] * good
+    loaded = repo.run().ok().green["shop_a"]
+    assert (loaded["dlt/rows_loaded"], loaded["dlt/rows_discarded"]) == (good, 2)
