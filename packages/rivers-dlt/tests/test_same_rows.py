@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dlt
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from warehouse import plain, rows, source
@@ -84,6 +84,12 @@ COLUMNS = {
 DISPOSITIONS = ["append", "replace", "merge", {"disposition": "merge", "strategy": "scd2"}]
 EDGES = [{"word": word, "tags": [word]} for word in AWKWARD]
 EDGES += [{"ratio": -0.0, "cents": Decimal("1.005"), "blob": b"\0\\,"}, {"word": "x" * 3_000_000}]
+EDGES += [{"cents": Decimal("-7.923E-9"), "price": Decimal("7E-12")}]
+
+
+@pytest.fixture(autouse=True)
+def _at_any_size(monkeypatch):
+    monkeypatch.setattr("rivers_dlt._dlt.bulk.MIN_BYTES", 0)
 
 
 def contents(house, dataset):
@@ -104,6 +110,7 @@ def contents(house, dataset):
 @pytest.mark.parametrize("house", ["duck", "post"], indirect=True)
 @settings(
     max_examples=3,
+    phases=[Phase.explicit, Phase.generate],  # shrinking would take minutes
     derandomize=True,
     deadline=None,
     database=None,
@@ -124,7 +131,11 @@ def test_generated_values(house, disposition, generated, monkeypatch):
         page[:] = [row | {"id": number} for number, row in enumerate(part, first)]
         house.pipeline(name, dataset_name=name).run(build())
         repo.run().ok()
-    assert contents(house, f"{name}_ours") == contents(house, name)
+    (our_types, ours), (types, theirs) = contents(house, f"{name}_ours"), contents(house, name)
+    assert our_types == types
+    for table, expected in theirs.items():
+        pairs = (zip(*rows, strict=True) for rows in zip(ours[table], expected, strict=True))
+        assert [(one, other) for row in pairs for one, other in row if one != other] == []
 
 
 def loaded_files(house):

@@ -5,12 +5,14 @@ and the database parses that text as it would the literal. The fields follow Pos
 for COPY, with commas between them and NULL for none.
 """
 
+import gc
 import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date, time
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,9 @@ from dlt.common.storages import FileStorage
 # In the order of decoding. NULL is a text's whole value here.
 ESCAPES = {",": r"\054", "\n": r"\012", "\r": r"\015", "NULL": r"\116ULL", "\\": r"\134"}
 FORMAT = "insert_values"
+MIN_BYTES = 4000  # of the average extracted file; below that, INSERT is as quick
 
+_YOUNG_OBJECTS = 100_000  # more than dlt buffers, so that rows die before they are searched
 _is_special = re.compile(r"[,\n\r\\\0]").search
 _is_scratch = ContextVar("is_scratch", default=False)
 
@@ -41,8 +45,10 @@ def field(value: Any) -> str:
         return "true" if value else "false"
     if value is None:
         return "NULL"
-    if isinstance(value, date | time):
+    if isinstance(value, (date, time)):
         return value.isoformat()
+    if isinstance(value, Decimal):
+        return f"{value:f}"  # DuckDB rounds text with an exponent wrongly
     if isinstance(value, list | dict):
         return _escaped(json.dumps(value))
     return _escaped(rf"\x{value.hex()}" if isinstance(value, bytes) else str(value))
@@ -83,13 +89,19 @@ class BulkFile:
 
 
 @contextmanager
-def uncompressed() -> Iterator[None]:
-    """Unless the user's settings say otherwise. gzip takes a third of a large load's time."""
+def at_speed() -> Iterator[None]:
+    """No gzip unless the user's settings ask for it, and fewer searches for garbage."""
     Container()[PluggableRunContext].providers[_Defaults.name] = _Defaults()
     token = _is_scratch.set(True)
+    thresholds = gc.get_threshold()
+    is_outermost = 0 < thresholds[0] < _YOUNG_OBJECTS
     try:
+        if is_outermost:
+            gc.set_threshold(_YOUNG_OBJECTS)
         yield
     finally:
+        if is_outermost:
+            gc.set_threshold(*thresholds)
         _is_scratch.reset(token)
 
 

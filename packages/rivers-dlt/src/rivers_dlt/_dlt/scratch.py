@@ -107,7 +107,7 @@ class Scratch:
             destination = self.pipeline.destination
             hook = {"escape_literal": bulk.field} if for_bulk else {}
             with (
-                bulk.uncompressed(),
+                bulk.at_speed(),
                 replaced(destination, caps_params=destination.caps_params | hook),
             ):
                 rows.update(self.pipeline.normalize().row_counts)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from dlt.common.schema import Schema
 
 from rivers_dlt._databases import TransactionalDatabase
-from rivers_dlt._dlt.bulk import uncompressed
+from rivers_dlt._dlt.bulk import at_speed
 from rivers_dlt._dlt.failures import as_step, step_failed
 from rivers_dlt._dlt.locks import WaitingLock
 from rivers_dlt._dlt.pipelines import own_folder, reread
@@ -188,7 +188,7 @@ class AtomicLoader:
             if is_beside:
                 reading.callback(self._catch_up, self.database.pipeline.dataset_name)
                 reading.enter_context(self._lock.released())
-            reading.enter_context(uncompressed())
+            reading.enter_context(at_speed())
             read, package = extract(self._scratch.pipeline, request, self._cancellation)
         floor = max(
             [

@@ -172,7 +172,9 @@ class Delivery:
                 file.link_into(folder)
         chosen = {file.name.file_format for file in files}
         chosen |= {table.get("file_format") for table in working.tables.values()}  # type: ignore[misc]
-        is_bulk = may_bulk and not is_ready and bulk.FORMAT not in chosen
+        size = sum(batch.manifest.sizes[file.path.name] for file in files)
+        is_large = size >= bulk.MIN_BYTES * len(files)
+        is_bulk = may_bulk and is_large and not is_ready and bulk.FORMAT not in chosen
         table_rows = dict(table_rows or {} if is_ready else scratch.normalize(for_bulk=is_bulk))
         package = Package.find(scratch.pipeline, load_id)
         assert package is not None

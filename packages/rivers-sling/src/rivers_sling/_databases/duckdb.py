@@ -1,14 +1,17 @@
 """DuckDB, which sling drives through its command-line program."""
 
+import json
+import os
+import subprocess
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from itertools import accumulate, groupby
 from typing import Any
 
 from rivers_sling._databases.base import Database
 from rivers_sling._databases.embedded import EmbeddedDatabase
 from rivers_sling._databases.tested import LOSSY, Column
 from rivers_sling._sling.stream import SlingStream
+from rivers_sling.errors import SlingError
 
 
 class DuckDB(EmbeddedDatabase):
@@ -19,13 +22,20 @@ class DuckDB(EmbeddedDatabase):
     def utc_variables(self, stream: SlingStream) -> dict[str, str]:
         return {"TZ": "UTC"}
 
+    def query(self, sql: str) -> Sequence[Any]:
+        """Through sling's own DuckDB program. By way of sling, each query takes a second."""
+        if not (self.path and (program := self.client.duckdb_program())):
+            return super().query(sql)
+        if not self.path.exists():
+            return []
+        command = [program, "-init", os.devnull, "-bail", "-json", str(self.path)]
+        done = subprocess.run(command, input=f"{sql};", capture_output=True, encoding="utf-8")
+        if done.returncode:
+            raise SlingError(self.client.mask(f"DuckDB failed: {done.stderr}"))
+        return [list(row.values()) for row in json.loads(done.stdout or "[]") if row]
+
     def execute_all(self, statements: Sequence[str]) -> None:
-        # Each call starts two programs, and a command line has a limit.
-        for _, numbered in groupby(
-            zip(accumulate(map(len, statements)), statements, strict=True),
-            lambda pair: pair[0] // 50_000,
-        ):
-            self.query("; ".join(statement for _, statement in numbered))
+        super().execute_all([";\n".join(statements)] if statements else [])
 
     def readable_columns(self, table: str) -> dict[str, Column]:
         with self._connect() as connection:
