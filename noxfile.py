@@ -129,7 +129,7 @@ def next_rivers(session):
 @nox.session
 def benchmarks(session):
     """Needs an idle machine. See docs/benchmarks.md."""
-    session.install("psycopg2-binary", "pymysql", "pytest", "uv", "sling-linux-amd64==1.4.11")
-    session.install("duckdb==1.5.5", "duckdb-cli==1.5.5")
+    session.install("psycopg2-binary", "pymysql", "uv", "sling-linux-amd64==1.4.11")
+    session.install(group("rivers-sling"))
     environments = f"--environments={session.create_tmp()}"
     session.run("python", "benchmarks/run.py", environments, *session.posargs)

@@ -29,6 +29,7 @@ import postgres  # noqa: E402
 TOOLS = [
     "dlt[duckdb,postgres,parquet,sql_database]==1.31.*",
     "duckdb==1.5.5",
+    "psycopg[binary]",
     "pymysql",
     "numpy",
     "sling",
@@ -79,7 +80,7 @@ class Bench:
             HERE / f"load_{tool}.py",
             contestant,
         ]
-        own = {"SLING_HOME_DIR": folder, "WORK": json.dumps(work)}
+        own = {"HOME": folder, "SLING_HOME_DIR": folder, "WORK": json.dumps(work)}
         with Path(folder, "log").open("a") as log:
             return subprocess.Popen(
                 command,
@@ -100,6 +101,13 @@ class Bench:
             )
             return url, database.name, database.query
         path = f"{folder}/bench.{kind}"
+        # Where sling's DuckDB would otherwise download them.
+        (extensions := Path(folder, ".duckdb/extensions/v1.5.5/linux_amd64")).mkdir(parents=True)
+        for name in ("json", "httpfs"):
+            extension = next(
+                Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")
+            )
+            (extensions / extension.name).symlink_to(extension)
         connect = (sqlite3 if kind == "sqlite" else duckdb).connect
         addresses = {("dlt", "duckdb"): "bench.duckdb", ("dlt", "sqlite"): f"sqlite:///{path}"}
         address = addresses.get((tool, kind), f"{kind}://{path}")
