@@ -14,6 +14,7 @@ SHARED = [
     },
     "tests/cluster.py",
     "tests/faults.py",
+    "tests/readers.py",
     "tests/mariadb.py",
     "tests/postgres.py",
     "tests/runs.py",
