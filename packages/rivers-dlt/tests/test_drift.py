@@ -38,7 +38,7 @@ def test_drift_is_reported_once(duck, drift):
 @pytest.mark.parametrize("on_drift", ["warn", "fail"])
 @pytest.mark.parametrize(
     ("columns", "drift"),
-    [("id int", "vanished column a.age"), ("id int, age real", "retyped column a.age")],
+    [("id int", "vanished column a.age"), ("id int, age text", "retyped column a.age")],
 )
 def test_a_sql_table_changes(duck, backend, on_drift, columns, drift):
     origin = sqlite3.connect("origin.db")

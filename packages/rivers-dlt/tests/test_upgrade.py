@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dlt
 import pytest
 from dlt.load import Load
 from dlt.pipeline.exceptions import PipelineStepFailed
@@ -14,6 +15,12 @@ from runs import finish, spawn
 from warehouse import Queue, Shop, assert_exact, plain, rows, source
 
 FIRST_RELEASE = "34caefa"
+
+
+@pytest.fixture(autouse=True)
+def _only_where_plain_dlt_loads(request):
+    if request.node.name.endswith("[my]") and dlt.__version__.startswith("1.28."):
+        pytest.skip("plain dlt 1.28 cannot write its timestamps to MariaDB")
 
 
 @pytest.fixture(scope="session")

@@ -58,7 +58,7 @@ class RowCounter(ItemTransform[Any, dict[str, Any]]):
         """Each one's type, or "". Empty if they are unknown, as for plain dicts."""
         hints = self._resource.columns if isinstance(self._resource.columns, dict) else {}
         kinds = {name: column.get("data_type") or "" for name, column in hints.items()}
-        names = self._frame_columns or {name: None for name, kind in kinds.items() if kind}
+        names = self._frame_columns or kinds
         normalize = self._schema.naming.normalize_path
         return {normalize(name): kinds.get(name, "") for name in names}
 
