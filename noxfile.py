@@ -36,7 +36,8 @@ def group(package):
 
 
 def pytest(session, folder, *options):
-    parallel = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+    # One more than the cores, since many tests wait.
+    parallel = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 4)}", "--dist=worksteal"]
     with session.chdir(folder):
         session.run("pytest", "--quiet", *parallel, *options, *session.posargs)
 
@@ -72,7 +73,7 @@ def dlt(session, version):
 @nox.session
 def oldest_dlt(session):
     """The tests that depend most on dlt's version, against the oldest."""
-    options = ["-k", "quick or upgrade or other_destinations"]
+    options = ["-k", "quick or other_destinations or back_and_forth or (same_rows and append)"]
     check_package(session, "rivers-dlt", f"dlt=={DLT_VERSIONS[0]}.*", options=options)
 
 

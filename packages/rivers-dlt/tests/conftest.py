@@ -51,12 +51,13 @@ def served(request):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The quick tier: what needs no server and no second process."""
-    slow_modules = ("concurrency", "executors", "kills", "soak", "upgrade", "secrets")
+    """The quick tier: the main features, where they need no server and no second process."""
+    modules = ("actions", "assets", "definitions", "drift", "held", "metadata", "parameters")
+    modules += ("partitions", "reads", "retry")
     for item in items:
         parameters = getattr(item, "callspec", None) and item.callspec.params
         needs_server = {"pg", "maria", "postgres_server", "served"} & set(item.fixturenames)
         is_other = parameters and parameters.get("house", "duck") != "duck"
-        is_slow = item.module.__name__.endswith(slow_modules) or item.get_closest_marker("long")
+        is_slow = not item.module.__name__.endswith(modules) or item.get_closest_marker("long")
         if not (needs_server or is_other or is_slow):
             item.add_marker("quick")

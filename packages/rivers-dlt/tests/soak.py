@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import dlt
 import pyarrow as pa
@@ -92,7 +93,10 @@ def load(begin, machine, now, selection, queue, broken):
 
     repo = Repo(dlt_assets(lambda: build(now, queue, taken, broken), machine.pipeline))
     # No load can save rows that were taken from a queue by an extraction that did not end.
-    with jobs.patch("rivers_dlt._run.held:HeldRows.add", note_as_safe):
+    with (
+        jobs.patch("rivers_dlt._run.held:HeldRows.add", note_as_safe),
+        mock.patch("rivers_dlt._dlt.bulk.MIN_BYTES", now % 2 * 10**9),  # every other one in bulk
+    ):
         begin()
         outcome = repo.run(*(f"shop_{table}" for table in selection))
     return outcome.versions, outcome.each("dlt/cursor"), outcome.error

@@ -17,7 +17,6 @@ CHANGES = {
 }
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("drift", CHANGES)
 def test_drift_is_reported_once(duck, drift):
     rows = [{"id": 1, "age": 1, "note": "x"}]

@@ -95,7 +95,6 @@ def test_a_dataset_for_each_key_keeps_its_saved_cursors(duck):
     assert [duck.ids("a", dataset=key) for key in tenants] == list(tenants.values())
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("how", ["replace", {"disposition": "merge", "strategy": "scd2"}])
 def test_one_key_never_replaces_anothers_rows(duck, how):
     repo = Tenants(plain, write_disposition=how).repo(duck.pipeline)

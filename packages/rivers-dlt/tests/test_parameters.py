@@ -13,8 +13,6 @@ from rivers.integrations.dlt import dlt_assets
 from runs import Repo
 from warehouse import Queue, assert_exact, growing, plain, rows, source
 
-pytestmark = pytest.mark.quick
-
 
 class Api(rs.Resource):
     count: int = 0
