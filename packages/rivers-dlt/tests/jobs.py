@@ -210,11 +210,7 @@ def decompose_and_drop_in_workers(house):
     def build():
         return source(plain("broken", lambda: 1 / 0), growing("a", lambda: rows(10)))
 
-    defined = DltSourceAssets(build())
-
-    @defined.assets()
-    def apart(context: rs.AssetExecutionContext):
-        yield from defined.load(context, house.pipeline(), decompose=True)
+    apart = dlt_assets(build, house.pipeline, decompose=True)
 
     def other():
         return dlt.resource([{"id": os.getpid()}], name="pid")
