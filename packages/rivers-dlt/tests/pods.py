@@ -11,7 +11,7 @@ from rivers.integrations.dlt import DltSourceAssets, dlt_assets
 import cluster
 import jobs
 from cluster import calls, counted, downstream
-from warehouse import Warehouse, assert_exact, plain, rows, source
+from warehouse import Warehouse, assert_exact, growing, plain, rows, source
 
 house = Warehouse(os.environ["TEST_ADDRESS"], None)  # each pod has its own working directory
 
@@ -61,7 +61,24 @@ def daily(days_events: pa.Table) -> rs.Materialization:
     return rs.Materialization(metadata={"rows": len(days_events)})
 
 
+class Api(rs.Resource):
+    first_id: int
+
+
+def by_tenant(context: rs.AssetExecutionContext, api: Api):
+    key = context.partition_key
+    return source(growing("a", lambda: [{"id": api.first_id - len(key), key: 1}]))
+
+
 SCENARIOS = {
+    "tenants": lambda: [
+        dlt_assets(
+            by_tenant,
+            house.pipeline,
+            resource_names=["a"],
+            partitions_def=rs.PartitionsDefinition.static_(["ab", "abc"]),
+        )
+    ],
     "a_failure": lambda: [
         apart(
             source(*(failing(name, 9 * (name == "b")) for name in "abcdef")),
@@ -95,7 +112,9 @@ SCENARIOS = {
     ],
 }
 repo = rs.CodeRepository(
-    SCENARIOS[os.environ["TEST_SCENARIO"]](), default_executor=rs.Executor.kubernetes()
+    SCENARIOS[os.environ["TEST_SCENARIO"]](),
+    resources={"api": Api(first_id=10)},
+    default_executor=rs.Executor.kubernetes(),
 )
 
 
@@ -132,6 +151,13 @@ def features(pods):
     pods.act("full_refresh", "days_events").ok()
     assert len(house.ids("events")) == 16
     assert len(pods.take_pods()) == 4
+
+
+def tenants(pods):
+    pods.run(partition="ab").ok()
+    drift = pods.run(partition="abc").ok().each("dlt/drift")
+    assert drift == {"by_tenant_a": "new column a.abc (bigint)"}
+    assert house.ids("a") == [7, 8]
 
 
 def play():

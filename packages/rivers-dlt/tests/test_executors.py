@@ -15,7 +15,7 @@ from runs import Repo, finish, spawn
 from warehouse import Queue, assert_exact, plain, rows, source
 
 
-@pytest.mark.parametrize("scenario", ["a_failure", "a_slow_output", "kills", "features"])
+@pytest.mark.parametrize("scenario", ["a_failure", "a_slow_output", "kills", "features", "tenants"])
 def test_in_pods(post, scenario):
     finish(spawn("pods", "play()", TEST_ADDRESS=post.address, TEST_SCENARIO=scenario))
 
