@@ -121,7 +121,7 @@ def test_type_checkers_and_editors_see_our_signatures(sources):
     mypy = ["-m", "mypy", f"--python-executable={python}", "--follow-untyped-imports", "use.py"]
     revealed = run(sys.executable, *mypy)
     assert "asset_def_fn" in revealed
-    assert "describe: bool" in revealed
+    assert "describe: bool" in revealed.replace("builtins.", "")
     script = jedi.Script(f"{code}dlt_assets(", environment=jedi.create_environment("env"))
     assert "asset_def_fn" in script.get_signatures()[0].to_string()
 
