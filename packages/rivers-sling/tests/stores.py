@@ -12,6 +12,7 @@ from rivers.integrations.sling import SlingConnection, SlingResource
 
 from loads import repo_of
 from rivers_sling._sling.binary import find_binary
+from rivers_sling._sling.client import ONE_THREAD
 
 KINDS = ["postgres", "mariadb", "sqlite", "duckdb"]
 
@@ -89,6 +90,7 @@ class Route:
 
     def run_cli(self, path):
         environment = os.environ | {"SRC": self.source.url, "TGT": self.target.url}
+        environment |= ONE_THREAD  # or it may hang on DuckDB
         command = [find_binary(), "run", "-r", path]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

@@ -153,7 +153,8 @@ def test_cancelling_the_run(pair, monkeypatch):
     monkeypatch.setenv("RIVERS_SURREAL_ENDPOINT", host.endpoint)
     storage = rs.Storage.connect(host.endpoint)
     assets = sling_assets(config({"app.accounts": None, "a": slow("a")}), retry=rs.RetryPolicy(3))
-    repo = Repo(assets, resources={"sling": pair.sling()}, storage=storage)
+    # In turn, so that the first is loaded once the second sleeps.
+    repo = Repo(assets, resources={"sling": pair.sling(max_workers=1)}, storage=storage)
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(repo.run)
         wait_for(lambda: pair.source.waiting("PgSleep"))

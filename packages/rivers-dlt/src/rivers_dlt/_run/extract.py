@@ -1,6 +1,7 @@
 """Extracts resources into a load package, and stamps their state with what they brought."""
 
 import inspect
+import sys
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 
@@ -21,6 +22,8 @@ from rivers_dlt._run.grouping import Extraction
 from rivers_dlt._run.stopping import stop_when_cancelled
 from rivers_dlt._shared.cancel import Cancellation
 from rivers_dlt.errors import RefusedError
+
+_DEFAULT_STACK = 1000  # frames
 
 # A spent iterator looks like an empty one, and takes neither a mark nor a weak reference.
 _read_iterators: deque[object] = deque(maxlen=10_000)
@@ -57,6 +60,8 @@ def extract(
         state_edited(pipeline, lambda state: keys.as_seen_by(state, names, key), save),
     ):
         _claim_iterators(source)
+        # dlt recurses once for each resource that ends, and we have used some of the stack.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEFAULT_STACK + len(names)))
         info = pipeline.extract(source, **request.options)
 
     package = Package.find(pipeline, info.loads_ids[0])

@@ -39,6 +39,10 @@ class Database:
     def close(self) -> None:
         """End our own connections."""
 
+    def process_variables(self, stream: SlingStream) -> dict[str, str]:
+        """What sling's process needs to read or write the stream here."""
+        return {}
+
     # As a source
 
     def cursor_type(self, stream: SlingStream) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 from rivers_sling._databases.base import Database
 from rivers_sling._databases.embedded import EmbeddedDatabase
 from rivers_sling._databases.tested import LOSSY, Column
+from rivers_sling._sling.client import ONE_THREAD
 from rivers_sling._sling.stream import SlingStream
 from rivers_sling.errors import SlingError
 
@@ -18,6 +19,9 @@ class DuckDB(EmbeddedDatabase):
     types = ("duckdb",)
     takes_one_process = True
     names_temp_tables = False  # sling's is private to its session, and a name with a schema fails
+
+    def process_variables(self, stream: SlingStream) -> dict[str, str]:
+        return ONE_THREAD
 
     def utc_variables(self, stream: SlingStream) -> dict[str, str]:
         return {"TZ": "UTC"}

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from rivers_sling._databases.base import Check, Database
+from rivers_sling._sling.client import ONE_THREAD
 from rivers_sling._sling.failures import refusal
 from rivers_sling._sling.objects import Table, object_of
 from rivers_sling._sling.outcomes import Load
@@ -32,6 +33,11 @@ class Files(Database):
     holds_tables = False
     holds_files = True
     ignores_case = False
+
+    def process_variables(self, stream: SlingStream) -> dict[str, str]:
+        """sling reads and writes Parquet through DuckDB."""
+        hints = f"{stream.name} {stream.config} {stream.defaults}".lower()
+        return ONE_THREAD if "parquet" in hints else {}
 
     def has_fixed_columns(self, stream: SlingStream) -> bool:
         hints = f"{stream.name} {option(stream, 'source_options', 'format')}".lower()

@@ -159,6 +159,8 @@ class Planner:
                     and (self.target.keeps_times_as_text or not self.source.has_zoned_windows)
                 )
                 variables = self.target.guard_variables(stream)
+                for database in (self.source, self.target):
+                    variables |= database.process_variables(stream)
                 variables |= self.source.utc_variables(stream) if needs_utc else {}
                 narrowed = (
                     with_windows(stream, windows, self.source) if is_windowed else {None: stream}

@@ -18,6 +18,9 @@ from rivers_sling._sling.lines import parse
 from rivers_sling._sling.process import Process
 from rivers_sling.errors import SlingError
 
+# On several threads, sling can miss an answer of its DuckDB program, and then waits for ever.
+ONE_THREAD = {"GOMAXPROCS": "1"}
+
 _BY_URL = "RIVERS_CONNECTION"
 
 
@@ -141,7 +144,7 @@ class Client:
         self, arguments: Sequence[str], variables: Mapping[str, str], config: str | None = None
     ) -> list[str]:
         command = [self.binary, *arguments]
-        with Process(command, {**self._environment, **variables}, config) as process:
+        with Process(command, {**self._environment, **ONE_THREAD, **variables}, config) as process:
             lines = list(process.lines())
             exit_code = process.wait()
         if exit_code:
