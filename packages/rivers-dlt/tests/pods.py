@@ -3,9 +3,13 @@
 import os
 import signal
 import time
+from pathlib import Path
 
+import dlt
 import pyarrow as pa
 import rivers as rs
+from obstore.store import LocalStore
+from pydantic import BaseModel
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
 
 import cluster
@@ -70,14 +74,59 @@ def by_tenant(context: rs.AssetExecutionContext, api: Api):
     return source(growing("a", lambda: [{"id": api.first_id - len(key), key: 1}]))
 
 
+def by_tenant_in(name):
+    keys = rs.PartitionsDefinition.static_(["ab", "abc"])
+    return dlt_assets(
+        by_tenant,
+        lambda: house.pipeline(name, dataset_name=name),
+        name=name,
+        resource_names=["a"],
+        asset_def_fn=lambda resource: rs.AssetDef(name),
+        partitions_def=keys,
+    )
+
+
+class Config(BaseModel):
+    extra: int = 0
+
+
+def inputs(context: rs.AssetExecutionContext[Config], wanted: int):
+    return source(plain("given", lambda: [{"id": wanted + context.config.extra}]), name="inputs")
+
+
+def shop():
+    """Once the file is there, a has a new column, b a bad row, and `gone` is gone."""
+    later = Path("later").exists()
+    a = growing("a", lambda: rows(2) + [{"id": 3, "city": "Oslo"}] * later)
+    discards = {"schema_contract": {"data_type": "discard_row"}}
+    b = plain("b", lambda: [{"id": 1}] + [{"id": "x"}] * later, **discards)
+    child = dlt.transformer(lambda page: [{"id": 1}], name="child", data_from=a)
+    return source(a, b, child, *[plain("gone", list)] * (not later))
+
+
+@rs.Asset(
+    deps=[rs.AssetDef.input("shop_a", metadata={"dlt/table": "a__tags", "dlt/columns": "value"})]
+)
+def picked(shop_a: pa.RecordBatchReader) -> rs.Materialization:
+    return rs.Materialization(
+        metadata={"seen": str(shop_a.read_all().sort_by("value").to_pydict())}
+    )
+
+
 SCENARIOS = {
-    "tenants": lambda: [
+    # Two, or the parallel executor would start no worker.
+    "tenants": lambda: [by_tenant_in("raw"), by_tenant_in("twin")],
+    "real_work": lambda: [
+        rs.Asset(
+            lambda: 2,
+            name="wanted",
+            io_handler=rs.PickleIOHandler(store=LocalStore("store", mkdir=True)),
+        ),
+        dlt_assets(inputs, lambda: house.pipeline("inputs"), resource_names=["given"]),
         dlt_assets(
-            by_tenant,
-            house.pipeline,
-            resource_names=["a"],
-            partitions_def=rs.PartitionsDefinition.static_(["ab", "abc"]),
-        )
+            shop, house.pipeline, resource_names=["a", "b", "child", "gone"], on_drift="fail"
+        ),
+        picked,
     ],
     "a_failure": lambda: [
         apart(
@@ -114,7 +163,7 @@ SCENARIOS = {
 repo = rs.CodeRepository(
     SCENARIOS[os.environ["TEST_SCENARIO"]](),
     resources={"api": Api(first_id=10)},
-    default_executor=rs.Executor.kubernetes(),
+    default_executor=getattr(rs.Executor, os.environ.get("TEST_EXECUTOR", "kubernetes"))(),
 )
 
 
@@ -156,8 +205,25 @@ def features(pods):
 def tenants(pods):
     pods.run(partition="ab").ok()
     drift = pods.run(partition="abc").ok().each("dlt/drift")
-    assert drift == {"by_tenant_a": "new column a.abc (bigint)"}
+    assert drift == dict.fromkeys(["raw", "twin"], "new column a.abc (bigint)")
     assert house.ids("a") == [7, 8]
+
+
+def real_work(pods):
+    outcome = pods.run(config={"assets": {"inputs_given": {"config": {"extra": 40}}}}).ok()
+    assert house.ids("given") == [42]
+    assert outcome.each("seen") == {"picked": "{'value': [-2, -1, 1, 2]}"}
+    Path("later").touch()
+    outcome = pods.run("wanted", "shop_a", "shop_b", "shop_child", "shop_gone")
+    assert "has no resource 'gone'" in outcome.log
+    assert "new column a.city" in outcome.stored
+    assert outcome.each("dlt/rows_discarded") == {"shop_b": 1}
+    assert (house.ids("a"), house.ids("b")) == ([1, 2], [1, 1])
+    pods.act(
+        "drop", "shop_a", config={"assets": {"shop_a": {"config": {"include_tied": True}}}}
+    ).ok()
+    assert house.tables() == {"b", "given"}
+    assert [pods.status(name) for name in ("shop_a", "shop_child")] == ["Missing"] * 2
 
 
 def play():

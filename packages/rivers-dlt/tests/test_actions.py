@@ -3,7 +3,8 @@
 import dlt
 import pyarrow as pa
 import pytest
-from rivers.integrations.dlt import dlt_assets
+import rivers as rs
+from rivers.integrations.dlt import dlt_assets, output_def
 
 from runs import Repo
 from warehouse import growing, plain, rows, source
@@ -35,6 +36,40 @@ def test_selected_tied_outputs_are_refreshed_in_one_read(duck):
     outcome = repo.act("full_refresh", "shop_a", "shop_b").ok()
     assert outcome.each("dlt/rows_loaded") == {"shop_a": 2, "shop_b": 2}
     assert len(reads) == 1
+
+
+@pytest.mark.parametrize("action", ["full_refresh", "drop"])
+def test_selected_outputs_are_served_by_one_load(duck, action):
+    count = [2]
+    leave = rs.AssetAction(action, rs.Outcome.Unchanged)(lambda context: None)
+
+    def output(resource):
+        return output_def(resource, actions=[leave] * (resource.name == "c"))
+
+    def build():
+        return source(*(growing(name, lambda: rows(count[0])) for name in "abcd"))
+
+    repo = duck.with_actions(build, asset_def_fn=output)
+    repo.run().ok()
+    count[0] = 1
+    repo.act(action, "shop_a", "shop_b", "shop_c").ok()
+    assert len(duck.ids("_dlt_loads", "load_id")) == 2
+    assert duck.ids("c") == duck.ids("d") == [1, 2]
+    if action == "drop":
+        assert not duck.tables() & {"a", "b"}
+    else:
+        assert duck.ids("a") == duck.ids("b") == [1]
+
+
+def test_a_refresh_that_fails_spares_the_other_selected_outputs(duck):
+    pages = {name: rows(2) for name in "abc"}
+    repo = duck.with_actions(lambda: source(*(growing(n, lambda n=n: pages[n]) for n in "abc")))
+    repo.run().ok()
+    pages.clear()
+    pages.update(a=rows(1), c=rows(1))
+    outcome = repo.act("full_refresh", "shop_a", "shop_b", "shop_c")
+    assert list(outcome.failed) == ["shop_b"]
+    assert [duck.ids(name) for name in "abc"] == [[1], [1, 2], [1]]
 
 
 @pytest.mark.parametrize("other", ["source", "arrow", "pipeline"])

@@ -84,6 +84,30 @@ def test_fail_keeps_that_outputs_rows_out(house, loader, monkeypatch):
     assert house.ids("a") == [1, 2]
 
 
+@needs_abort
+def test_on_dlts_loader_a_queue_loads_beside_an_output_that_fails(duck, monkeypatch):
+    monkeypatch.setenv("USE_SINGLE_DATASET", "false")
+    rows, queue = [{"id": 1}], Queue([{"id": 1}])
+    repo = duck.with_actions(
+        lambda: source(plain("q", queue.drain), growing("a", rows.copy)), on_drift="fail"
+    )
+    repo.run().ok()
+    rows.append({"id": 2, "city": "Oslo"})
+    for number in (2, 3):
+        queue.append({"id": number})
+        assert set(repo.run().failed) == {"shop_a"}
+    assert (duck.ids("a"), duck.ids("q")) == ([1], [1, 2, 3])
+
+
+def test_a_read_without_rows_loses_no_column(duck):
+    pages = [pa.table({"id": [1], "age": [1]})]
+    hints = {"columns": {"id": {"data_type": "bigint"}}}
+    repo = duck.with_actions(lambda: source(dlt.resource(pages, name="a", **hints)))
+    repo.run().ok()
+    pages.clear()
+    assert not repo.run().ok().each("dlt/drift")
+
+
 def test_fail_loses_no_row_of_a_queue(duck):
     queue = Queue([{"id": 1}])
 

@@ -20,6 +20,12 @@ def test_in_pods(post, scenario):
     finish(spawn("pods", "play()", TEST_ADDRESS=post.address, TEST_SCENARIO=scenario))
 
 
+@pytest.mark.parametrize("executor", ["kubernetes", "parallel"])
+def test_inputs_drift_reads_and_actions(post, executor):
+    settings = {"TEST_SCENARIO": "real_work", "TEST_EXECUTOR": executor}
+    finish(spawn("pods", "play()", TEST_ADDRESS=post.address, **settings))
+
+
 @pytest.mark.parametrize("count", [140, pytest.param(1000, marks=pytest.mark.long)])
 def test_many_outputs(post, count):
     def build():
@@ -28,6 +34,11 @@ def test_many_outputs(post, count):
     assert len(post.with_actions(build).run().ok().green) == count
     every = " union all ".join(f"select id from raw.t{n}" for n in range(count))
     assert sorted(post.query(every)) == [(n,) for n in range(count)]
+
+
+def test_tenants_in_workers(post):
+    settings = {"TEST_SCENARIO": "tenants", "TEST_EXECUTOR": "parallel"}
+    finish(spawn("pods", "play()", TEST_ADDRESS=post.address, **settings))
 
 
 def test_max_workers_holds(post):

@@ -5,8 +5,10 @@ import time
 import dlt
 import pyarrow as pa
 import rivers as rs
-from rivers.integrations.dlt import DltSourceAssets
+from rivers._core import AutomationDaemon
+from rivers.integrations.dlt import DltSourceAssets, dlt_assets
 
+from postgres import wait_for
 from runs import Repo
 from warehouse import Shop, growing, plain, rows, source, upto
 
@@ -179,3 +181,25 @@ def test_long_loads_log_their_progress_now_and_then(duck, monkeypatch):
     monkeypatch.setattr("rivers_dlt._dlt.progress.PROGRESS_SECONDS", 0.5)
     log = duck.repo(lambda: source(slow)).run().ok().log
     assert 1 <= log.count("Extract shop: slow") <= 10
+
+
+def test_automation_can_run_downstream_only_when_the_data_changed(duck):
+    shop, reports, when = Shop(1), [], rs.AutomationCondition
+    on_change = when.any_deps_match(when.data_version_changed()).since_last_handled()
+
+    @rs.Asset(deps=[rs.AssetDef.dep("shop_a")], automation_condition=on_change)
+    def report() -> rs.Materialization:
+        reports.append(shop.count)
+        return rs.Materialization()
+
+    repo = Repo(dlt_assets(shop, duck.pipeline), report)
+    daemon = AutomationDaemon(repo.repo, repo.repo.storage, condition_eval_interval="100ms")
+    daemon.start()
+    try:
+        for shop.count in (1, 1, 2):
+            repo.run("shop_a").ok()
+            wait_for(lambda: shop.count in reports)
+            time.sleep(1)
+    finally:
+        daemon.stop()
+    assert reports == [1, 2]

@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from datetime import UTC, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
@@ -59,7 +59,8 @@ FIELDS = {
     "blob": st.binary(max_size=6),
     "doc": JSON,
     "at": MOMENTS,
-    "naive": MOMENTS,
+    "iso": MOMENTS.map(lambda moment: moment.isoformat().replace("+00:00", "Z")),
+    "naive": MOMENTS | MOMENTS.map(datetime.isoformat),
     "millis": MOMENTS,
     "day": st.dates(),
     "clock": st.times(),
@@ -85,6 +86,16 @@ DISPOSITIONS = ["append", "replace", "merge", {"disposition": "merge", "strategy
 EDGES = [{"word": word, "tags": [word]} for word in AWKWARD]
 EDGES += [{"ratio": -0.0, "cents": Decimal("1.005"), "blob": b"\0\\,"}, {"word": "x" * 3_000_000}]
 EDGES += [{"cents": Decimal("-7.923E-9"), "price": Decimal("7E-12")}]
+CLOCKS = [
+    "10:00:00Z",
+    "10:00:00.5-03:30",
+    "10:00:00.9999999Z",
+    "24:00:00Z",
+    "23:59:60Z",
+    "25:00:00Z",
+]
+EDGES += [dict.fromkeys(["iso", "naive", "millis"], f"2024-02-29T{clock}") for clock in CLOCKS]
+EDGES += [{"iso": "2023-02-29T10:00:00Z"}]
 
 
 @pytest.fixture(autouse=True)
@@ -153,13 +164,15 @@ def test_a_chosen_format_and_compression_win(duck, chosen, monkeypatch):
 
 
 @pytest.mark.parametrize("house", ["duck", "post"], indirect=True)
-def test_chosen_workers_and_compression_load_in_bulk_too(house, monkeypatch):
+@pytest.mark.parametrize("start", ["spawn", "fork"])
+def test_chosen_workers_and_compression_load_in_bulk_too(house, start, monkeypatch):
     monkeypatch.setattr("rivers_dlt._run.commit.BulkFailed", AssertionError)
     monkeypatch.setenv("DATA_WRITER__DISABLE_COMPRESSION", "false")
     monkeypatch.setenv("NORMALIZE__WORKERS", "2")
-    monkeypatch.setenv("NORMALIZE__START_METHOD", "spawn")
+    monkeypatch.setenv("NORMALIZE__START_METHOD", start)
     house.with_actions(lambda: source(*(plain(n, lambda: rows(3)) for n in "ab"))).run().ok()
     assert house.ids("a") == house.ids("b") == [1, 2, 3]
+    assert len({*house.ids("a", "_dlt_id"), *house.ids("b", "_dlt_id")}) == 6
 
 
 def test_plain_dlt_still_compresses_afterwards(duck):

@@ -31,7 +31,35 @@ def daily(events: pa.Table) -> rs.Materialization:
     return rs.Materialization(metadata={"rows": len(events)})
 
 
+@rs.Asset(
+    deps=[rs.AssetDef.input("every", metadata={"sling/table": "invoices", "sling/columns": "id"})]
+)
+def picked(every: pa.RecordBatchReader) -> rs.Materialization:
+    return rs.Materialization(metadata={"seen": str(every.read_all().to_pydict())})
+
+
+@rs.Asset
+def counted(steady: pa.Table) -> rs.Materialization:
+    return rs.Materialization(metadata={"seen": str(len(steady))})
+
+
+def named(name, **meta):
+    return {"meta": {"rivers": {"name": name, **meta}}}
+
+
+CURSOR = {"mode": "incremental", "primary_key": ["id"], "update_key": "id"}
+STRICT = {
+    "app.accounts": named("accounts"),
+    "public.late": named("late", on_empty="fail"),
+    "public.steady": named("steady") | CURSOR,
+}
 SCENARIOS = {
+    "drift_and_reads": lambda: [
+        sling_assets(config({"app.*": named("every")}, {"object": "copy.{stream_table}"})),
+        sling_assets(config(STRICT), on_drift="fail"),
+        picked,
+        counted,
+    ],
     "a_failure": lambda: [
         snapshots(
             rs.RetryPolicy(2),
@@ -67,7 +95,7 @@ SCENARIOS = {
 repo = rs.CodeRepository(
     SCENARIOS[os.environ["TEST_SCENARIO"]](),
     resources={"sling": pair.sling(max_workers=1)},
-    default_executor=rs.Executor.kubernetes(),
+    default_executor=getattr(rs.Executor, os.environ.get("TEST_EXECUTOR", "kubernetes"))(),
 )
 
 
@@ -115,6 +143,26 @@ def features(pods):
     assert pair.ids("events") == ids(1, 2, 4)
     pods.act("full_refresh", "events").ok()
     assert len(pair.ids("events")) == 16
+
+
+def drift_and_reads(pods):
+    pair.source.query("create table late as select 1 id, 0 n; create table steady as table late")
+    first = pods.run().ok()
+    assert first.each("seen") == {"picked": "{'id': [1, 2, 3, 4, 5]}", "counted": "1"}
+    pair.source.query("""
+        alter table app.accounts add city text; insert into app.accounts values (4);
+        drop table app.invoices; delete from late
+    """)
+    second = pods.run("every", "accounts", "late", "steady")
+    assert "new column accounts.city" in second.each("sling/drift")["every"]
+    assert "has left the wildcard" in second.each("sling/drift")["every"]
+    assert "no row was loaded: new column accounts.city" in second.stored
+    assert "on_empty: fail" in second.stored
+    assert second.versions["steady"] == first.versions["steady"]
+    assert (pair.ids("accounts"), pair.ids("late")) == ([1, 2, 3], [1])
+    truncate = {"assets": {name: {"config": {"truncate": True}} for name in ("accounts", "steady")}}
+    pods.act("full_refresh", "accounts", "steady", config=truncate).ok()
+    assert pair.ids("accounts") == [1, 2, 3, 4]
 
 
 def play():

@@ -1,6 +1,7 @@
 """Postgres, MariaDB, SQLite and DuckDB, each as a source and as a target."""
 
 import json
+import os
 from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -208,3 +209,26 @@ def test_each_stream_has_its_own_duration(pair, monkeypatch):
     monkeypatch.setattr(slow, lambda *_: pair.target.query("select pg_sleep(1.5)") and {})
     durations = pair.run(config(streams), describe=True).ok().each("sling/duration")
     assert all(seconds >= 0.25 for seconds in durations.values())
+
+
+@pytest.mark.parametrize("side", ["source", "target", "parquet"])
+def test_sling_drives_duckdb_from_one_thread(store, side, tmp_path, monkeypatch):
+    """On several, about one load in a hundred hangs on a busy machine."""
+    duck, server = store("duckdb"), store("postgres")
+    program = tmp_path / "duckdb"
+    program.write_text(
+        f'#!/bin/sh\ncase "$*" in *-json*) ;; *) echo "[$GOMAXPROCS]" >> {tmp_path}/seen;; esac\n'
+        f'exec {os.environ["DUCKDB_PATH"]} "$@"\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("DUCKDB_PATH", str(program))
+    route = Route(duck, server) if side == "source" else Route(server, duck)
+    route.source.fill("t", 2)
+    if side == "parquet":
+        given = route.config("S.t", {"object": "file://t.parquet"}, target="LOCAL")
+        repo_of(given, route.sling()).run().ok()
+        assert duck.query("select id from 't.parquet'") == [(1,), (2,)]
+    else:
+        route.repo("S.*").run().ok()
+        assert route.target.ids("t") == [1, 2]
+    assert set(Path("seen").read_text().split()) == {"[1]"}

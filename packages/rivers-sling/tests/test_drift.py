@@ -84,6 +84,19 @@ def test_fail_keeps_that_outputs_rows_out(store, target, defaults):
     assert target.ids("t") == [1, 2]
 
 
+def test_fail_takes_a_sample_only_when_the_table_or_the_stream_has_changed(pair):
+    def run(**settings):
+        return pair.run(config("app.accounts", settings), on_drift="fail")
+
+    run().ok()
+    assert run().ok().log.count("execution succeeded") == 1
+    pair.source.query("insert into app.accounts values (4, 0)")
+    assert "vanished column accounts.n" in run(select=["id"]).error
+    pair.source.query("alter table app.accounts alter n type text")
+    assert "retyped column accounts.n" in run().error
+    assert pair.ids("accounts") == [1, 2, 3]
+
+
 def test_a_table_leaves_a_wildcard(pair):
     pair.run(config("app.*")).ok()
     pair.source.query("drop table app.invoices; insert into app.accounts values (4, 0)")

@@ -13,6 +13,12 @@ def test_in_pods(pair, scenario):
     finish(spawn("pods", "play()", TEST_PAIR=repr(pair), TEST_SCENARIO=scenario))
 
 
+@pytest.mark.parametrize("executor", ["kubernetes", "parallel"])
+def test_drift_and_reads(pair, executor):
+    settings = {"TEST_SCENARIO": "drift_and_reads", "TEST_EXECUTOR": executor}
+    finish(spawn("pods", "play()", TEST_PAIR=repr(pair), **settings))
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("count", [140, pytest.param(1000, marks=pytest.mark.long)])
 def test_many_outputs(pair, count):

@@ -1,6 +1,7 @@
 """The action, and the resource's calls beside `replicate`."""
 
 import pytest
+import rivers as rs
 from rivers.integrations.sling import SlingError, SlingReplication
 
 from loads import config, context
@@ -43,6 +44,36 @@ def test_a_failed_full_refresh_keeps_the_rows(pair):
     pair.source.query("drop table app.accounts")
     assert "SlingError" in repo.act("full_refresh", "app.accounts").error
     assert pair.ids("accounts") == [1, 2, 3]
+
+
+def test_selected_outputs_are_refreshed_in_one_process(pair):
+    for name in ("gone", "own", "viewed", "kept", "unselected"):
+        pair.add(name, 2)
+    leave = rs.AssetAction("full_refresh", rs.Outcome.Unchanged)(lambda context: None)
+
+    def output(stream):
+        return stream.output_def(actions=[leave] * (stream.name == "app.own"))
+
+    names = [f"app.{n}" for n in ("accounts", "gone", "invoices", "kept", "own", "viewed")]
+    streams = dict.fromkeys([*names, "app.unselected"]) | {"app.kept": {"mode": "snapshot"}}
+    repo = pair.repo(config(streams, CURSOR), asset_def_fn=output)
+    repo.run().ok()
+    pair.target.query("create view raw.seen as select id from raw.viewed")
+    pair.source.query("; ".join(f"delete from {name} where id = 1" for name in streams))
+    pair.source.query("drop table app.gone")
+    truncate = {"assets": {"app.viewed": {"config": {"truncate": True}}}}
+    outcome = repo.act("full_refresh", *names, config=truncate)
+    assert outcome.each("sling/rows_written") == {
+        "app.accounts": 2,
+        "app.invoices": 4,
+        "app.viewed": 1,
+    }
+    assert "does not exist" in outcome.failed["app.gone"]
+    assert "keeps history" in outcome.failed["app.kept"]
+    assert "[3 streams]" in outcome.log
+    assert pair.ids("seen") == [2]
+    assert all(pair.ids(name) == [1, 2] for name in ("gone", "own", "kept", "unselected"))
+    assert pair.ids("invoices") == [2, 3, 4, 5]
 
 
 def test_mode_overrides_the_streams(pair):

@@ -54,7 +54,7 @@ def test_sqlite_with_workers_gets_every_row():
         assert query_lite(f"select count(*), count(distinct id) from {name}") == [(2000, 2000)]
 
 
-def test_by_default_batches_run_one_at_a_time_in_file_order(pair):
+def test_one_worker_runs_the_batches_in_file_order(pair):
     names = [f"t{n}" for n in reversed(range(BATCH_SIZE + 1))]
     sql = "select (extract(epoch from clock_timestamp()) * 1000)::bigint id"
     pair.run(config({name: {"object": f"raw.{name}", "sql": sql} for name in names})).ok()

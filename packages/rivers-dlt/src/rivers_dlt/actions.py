@@ -1,8 +1,7 @@
 """The actions of `dlt_assets`: `full_refresh`, `drop` and `discard_pending`."""
 
 import time
-from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -17,17 +16,13 @@ from rivers_dlt._run.call import Call, check_pipeline, missing_resources
 from rivers_dlt._run.loader import Loader
 from rivers_dlt._run.metadata import Result
 from rivers_dlt._run.recipe import CONTEXT, Recipe, Values, as_source, stand_in
-from rivers_dlt._run.selection import repository_of, selection_of
-from rivers_dlt._run.step import Step
+from rivers_dlt._run.step import Outcome, Step
 from rivers_dlt._shared.partitions import Window, partitions_of
+from rivers_dlt._shared.selection import repository_of, selection_of, serve_together, without_own
 from rivers_dlt._shared.signatures import asking_for
 from rivers_dlt.errors import RefusedError
 
 T = TypeVar("T")
-Results = dict[str, Result]  # by resource
-
-# rivers calls an action once for each selected output, and the first call serves the tied ones.
-_served: deque[tuple[str, str, Result]] = deque(maxlen=10_000)
 
 
 class ActionConfig(BaseModel):
@@ -44,6 +39,7 @@ Context = rs.ActionContext[ActionConfig]
 class Actions:
     recipe: Recipe
     call: Call
+    output_defs: Sequence[rs.AssetDef]
 
     def all(self) -> list[rs.AssetAction]:
         return [
@@ -68,23 +64,22 @@ class Actions:
                 "from it. Or run the action drop, and then a backfill."
             )
 
-        def refresh(step: Step, loader: Loader) -> Results:
+        def refresh(step: Step, loader: Loader) -> Outcome:
             names = {resource.name for resource in self._tied(context, step, loader)}
             # It loads all partitions, whose next runs must not append their rows again.
             past = Window(datetime.min, datetime.now(UTC).replace(tzinfo=None))
             schedule = replace(step.schedule, covers=past if self.recipe.has_windows else None)
-            return self._load(
-                context, replace(step, wanted=names, schedule=schedule), loader, began
-            )
+            return replace(step, wanted=names, schedule=schedule).load(loader, began)
 
-        name = self.recipe.names[context.asset_name]
-        result = _served_result(context) or self._run(values, refresh)[name]
+        result = self._together(
+            context, lambda outputs: self._results(self._run(values, outputs, refresh))
+        )
         return rs.ActionResult.materialized(result.metadata, result.data_version)
 
     def drop(self, values: Values) -> None:
         context = values[CONTEXT]
 
-        def drop(step: Step, loader: Loader) -> list[str]:
+        def drop(step: Step, loader: Loader) -> Outcome | list[str]:
             """Or only list the tied outputs, if the run has not selected them all."""
             tied = self._tied(context, step, loader)
             outputs = [o for o, name in self.recipe.names.items() if name in {r.name for r in tied}]
@@ -96,16 +91,16 @@ class Actions:
             nothing.schema = step.session.source.schema.clone()
             rules = replace(step.session.rules, outputs={})
             session = replace(step.session, source=nothing, rules=rules)
-            self._load(context, replace(step, session=session, wanted=names), loader, 0)
-            return []
+            return replace(step, session=session, wanted=names).load(loader, 0)
 
-        if not _served_result(context) and (outputs := self._run(values, drop)):
-            # Only a run that selects an output can mark it as unmaterialized.
-            key = context.partition.key if context.partition else None
-            config = {"assets": {name: {"config": {"include_tied": True}} for name in outputs}}
-            repository_of(context.run_id).run_action(
-                "drop", outputs, partition_key=key, config=config
-            )
+        def serve(outputs: list[str]) -> Iterable[tuple[str, object]]:
+            dropped = self._run(values, outputs, drop)
+            if isinstance(dropped, Outcome):
+                return self._results(dropped)
+            _drop_in_own_run(context, dropped)
+            return [(output, True) for output in dropped]
+
+        self._together(context, serve)
 
     def discard_pending(self, values: Values) -> None:
         def discard(step: Step, loader: Loader) -> None:
@@ -113,7 +108,7 @@ class Actions:
             self._check_tied(values[CONTEXT], tied, "holds its rows with")
             loader.discard(step.wanted)
 
-        self._run(values, discard, reads_source=False)
+        self._run(values, [values[CONTEXT].asset_name], discard, reads_source=False)
 
     def _action(
         self, body: Callable[[Values], Any], outcome: rs.Outcome, text: str
@@ -129,17 +124,23 @@ class Actions:
         )(asking_for(hints, body))
 
     def _run(
-        self, values: Values, work: Callable[[Step, Loader], T], *, reads_source: bool = True
+        self,
+        values: Values,
+        outputs: list[str],
+        work: Callable[[Step, Loader], T],
+        *,
+        reads_source: bool = True,
     ) -> T:
         recipe, context = self.recipe, values[CONTEXT]
-        name, partitions = recipe.names[context.asset_name], partitions_of(context.partition)
+        names = {output: recipe.names[output] for output in outputs}
+        partitions = partitions_of(context.partition)
         if reads_source and any(partition.window for partition in partitions):
             raise RefusedError(f"{context.action} would clear the key's other time windows too.")
         as_asset = rs.AssetExecutionContext(
             context.asset_name,
             partition=context.partition,
             is_multi_asset=True,
-            output_selection=[context.asset_name],
+            output_selection=outputs,
             config=recipe.default_config(),
             run_id=context.run_id,
         )
@@ -152,26 +153,29 @@ class Actions:
             except RefusedError:
                 if reads_source:
                     raise
-                source = stand_in(recipe.source_name, [name])
-            if reads_source and (error := missing_resources(source, {context.asset_name: name})):
+                source = stand_in(recipe.source_name, names.values())
+            if reads_source and (error := missing_resources(source, names)):
                 raise error
             step = Step(
                 session=self.call.session(context, pipeline, source),
                 outputs=set(recipe.names.values()),
-                wanted={name},
+                wanted=set(names.values()),
                 schedule=Schedule(partitions=partitions),
                 refresh="drop_resources",
             )
             return step.session.run(lambda loader: work(step, loader))
 
-    def _load(self, context: Context, step: Step, loader: Loader, began: float) -> Results:
-        outcome = step.load(loader, began)
-        if outcome.error:
-            raise outcome.error
+    def _together(
+        self, context: Context, serve: Callable[[list[str]], Iterable[tuple[str, T]]]
+    ) -> T:
+        return serve_together(context, without_own(context.action, self.output_defs), serve)
+
+    def _results(self, outcome: Outcome) -> Iterator[tuple[str, Result]]:
         for output, name in self.recipe.names.items():
             if name in outcome.results:
-                _served.append((context.run_id, output, outcome.results[name]))
-        return outcome.results
+                yield output, outcome.results[name]
+        if outcome.error:
+            raise outcome.error
 
     def _tied(self, context: Context, step: Step, loader: Loader) -> list[Resource]:
         tied = with_tied(step.survey(loader), step.wanted, any_table=True)
@@ -191,6 +195,13 @@ class Actions:
             )
 
 
-def _served_result(context: Context) -> Result | None:
-    own = (context.run_id, context.asset_name)
-    return next((result for *call, result in list(_served) if tuple(call) == own), None)
+def _drop_in_own_run(context: Context, outputs: list[str]) -> None:
+    """Only a run that selects an output can mark it as unmaterialized."""
+    if not (repository := repository_of(context.run_id)):
+        raise RefusedError(
+            f"Nothing was dropped, since not all of {', '.join(outputs)} could be marked as "
+            "unmaterialized. Select them all, or keep the repository in a variable."
+        )
+    key = context.partition.key if context.partition else None
+    config = {"assets": {name: {"config": {"include_tied": True}} for name in outputs}}
+    repository.run_action("drop", outputs, partition_key=key, config=config)

@@ -97,7 +97,10 @@ def dlt_assets(
     tables = {output: table_of(resource) for output, resource in defined.resources.items()}
     reader = TableReader(recipe=recipe, call=call, tables=tables)
     defaults = {"name": listed.name, "io_handler": reader}
-    actions = [*Actions(recipe, call).all(), *(kwargs.pop("actions", None) or ())]
+    actions = [
+        *Actions(recipe, call, defined.output_defs).all(),
+        *(kwargs.pop("actions", None) or ()),
+    ]
     return defined.assets(actions=actions, **defaults | kwargs)(asking_for(recipe.needs, load))
 
 

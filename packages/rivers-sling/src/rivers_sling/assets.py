@@ -53,7 +53,7 @@ def sling_assets(
         yield from sling.replicate(context, defined, describe=describe, on_drift=on_drift)
 
     action = full_refresh_action(
-        definition_of(defined),
+        defined,
         resource_key=resource_key,
         describe=describe,
         has_partitions=kwargs.get("partitions_def") is not None,

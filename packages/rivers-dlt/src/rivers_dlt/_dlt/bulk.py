@@ -5,11 +5,8 @@ and the database parses that text as it would the literal. The fields follow Pos
 for COPY, with commas between them and NULL for none.
 """
 
-import gc
 import re
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
@@ -18,19 +15,25 @@ from pathlib import Path
 from typing import Any
 
 from dlt.common import json
-from dlt.common.configuration.container import Container
-from dlt.common.configuration.providers import ConfigProvider
-from dlt.common.configuration.specs import PluggableRunContext
+from dlt.common.schema import Schema
 from dlt.common.storages import FileStorage
+
+from rivers_dlt._dlt.packages import Job
 
 # In the order of decoding. NULL is a text's whole value here.
 ESCAPES = {",": r"\054", "\n": r"\012", "\r": r"\015", "NULL": r"\116ULL", "\\": r"\134"}
 FORMAT = "insert_values"
 MIN_BYTES = 4000  # of the average extracted file; below that, INSERT is as quick
 
-_YOUNG_OBJECTS = 100_000  # more than dlt buffers, so that rows die before they are searched
 _is_special = re.compile(r"[,\n\r\\\0]").search
-_is_scratch = ContextVar("is_scratch", default=False)
+
+
+def suits(extracted: Sequence[Job], schema: Schema) -> bool:
+    """Whether the files are large enough, and the user has not asked for INSERT statements."""
+    chosen: set[str | None] = {job.name.file_format for job in extracted}
+    chosen.update(table.get("file_format") for table in schema.tables.values())
+    size = sum(job.path.stat().st_size for job in extracted)
+    return size >= MIN_BYTES * len(extracted) and FORMAT not in chosen
 
 
 def field(value: Any) -> str:
@@ -86,35 +89,3 @@ class BulkFile:
 
     def _open(self) -> Any:
         return FileStorage.open_zipsafe_ro(str(self.path), "rb")
-
-
-@contextmanager
-def at_speed() -> Iterator[None]:
-    """No gzip unless the user's settings ask for it, and fewer searches for garbage."""
-    Container()[PluggableRunContext].providers[_Defaults.name] = _Defaults()
-    token = _is_scratch.set(True)
-    thresholds = gc.get_threshold()
-    is_outermost = 0 < thresholds[0] < _YOUNG_OBJECTS
-    try:
-        if is_outermost:
-            gc.set_threshold(_YOUNG_OBJECTS)
-        yield
-    finally:
-        if is_outermost:
-            gc.set_threshold(*thresholds)
-        _is_scratch.reset(token)
-
-
-class _Defaults(ConfigProvider):
-    """Comes last, and is silent outside our own work."""
-
-    name = "rivers-dlt"
-    supports_secrets = False
-    supports_sections = False
-
-    @property
-    def is_empty(self) -> bool:
-        return not _is_scratch.get()
-
-    def get_value(self, key: str, *_: Any) -> tuple[Any, str]:
-        return (True if key == "disable_compression" else None), key

@@ -1,7 +1,7 @@
 """Runs dlt's own jobs and DDL on one open connection, inside our transaction."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from dlt.common.storages import PackageStorage
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
 from dlt.destinations.job_client_impl import SqlJobClientWithStagingDataset as Client
 
+from rivers_dlt._dlt.attributes import replaced
 from rivers_dlt._dlt.schema import loaded_chain_of, with_tables
 
 
@@ -64,15 +65,3 @@ def migrate(client: Client, tables: Sequence[TTableSchema]) -> None:
 
 def alchemy_table(client: Any, table: TTableSchema) -> Any:
     return client._to_table_object(table)
-
-
-@contextmanager
-def replaced(owner: object, **values: object) -> Iterator[None]:
-    with ExitStack() as restore:
-        for name, value in values.items():
-            if name in vars(owner):
-                restore.callback(setattr, owner, name, getattr(owner, name))
-            else:
-                restore.callback(delattr, owner, name)
-            setattr(owner, name, value)
-        yield

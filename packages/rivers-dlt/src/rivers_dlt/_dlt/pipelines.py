@@ -16,7 +16,7 @@ from dlt.common.schema import Schema
 from dlt.load.configuration import LoaderConfiguration
 from dlt.pipeline.pipeline import with_runtime_trace
 
-from rivers_dlt._dlt.jobs import replaced
+from rivers_dlt._dlt.attributes import replaced
 from rivers_dlt._dlt.locks import folder_lock
 from rivers_dlt._dlt.state import SourceState, source_state, with_source_state
 

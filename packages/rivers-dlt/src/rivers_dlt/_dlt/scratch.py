@@ -9,7 +9,7 @@ import secrets
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,8 @@ from dlt.pipeline.state_sync import default_pipeline_state, mark_state_extracted
 from dlt.pipeline.trace import TRACE_FILE_NAME
 from filelock import FileLock, Timeout
 
-from rivers_dlt._dlt import bulk
-from rivers_dlt._dlt.jobs import replaced
+from rivers_dlt._dlt import bulk, speed
+from rivers_dlt._dlt.attributes import replaced
 from rivers_dlt._dlt.packages import COMPLETED, FOLDERS, NEW, Job, Package
 from rivers_dlt._dlt.pipelines import SYNCED_DATASET, configured, copy_of, own_folder, reread
 from rivers_dlt._dlt.state import PipelineState
@@ -107,7 +107,8 @@ class Scratch:
             destination = self.pipeline.destination
             hook = {"escape_literal": bulk.field} if for_bulk else {}
             with (
-                bulk.at_speed(),
+                speed.uncompressed(),
+                speed.shortcuts() if for_bulk else nullcontext(),
                 replaced(destination, caps_params=destination.caps_params | hook),
             ):
                 rows.update(self.pipeline.normalize().row_counts)

@@ -28,9 +28,9 @@ class Resource:
     def replaces(self) -> bool:
         return self.disposition == "replace"
 
-    @property
-    def can_be_read_again(self) -> bool:
-        return self.has_cursor or self.replaces
+
+def can_be_read_again(resources: Iterable[Resource]) -> bool:
+    return all(resource.has_cursor or resource.replaces for resource in resources)
 
 
 def connected(items: Sequence[T], keys: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:

@@ -19,13 +19,13 @@ def owner_of(entry: str) -> str:
     return entry.partition(_MARK)[0]
 
 
-def as_seen_by(state: SourceState, names: Collection[str], key: str) -> SourceState:
-    """Cursors that were saved without a key go to the first key that runs."""
+def as_seen_by(state: SourceState, key: str, names: Collection[str] | None = None) -> SourceState:
+    """For these resources, or all. Cursors saved without a key go to the first key that runs."""
     if not key:
         return state
     seen = dict(state)
     has_keys = {owner_of(entry) for entry in state if _MARK in entry}
-    for name in has_keys.intersection(names):
+    for name in has_keys if names is None else has_keys.intersection(names):
         seen[name] = seen.pop(keyed(name, key), {}) | _stamp(state, name)
     return seen
 

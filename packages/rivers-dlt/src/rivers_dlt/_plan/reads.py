@@ -10,7 +10,7 @@ from dlt.extract import DltSource
 
 from rivers_dlt._dlt.schema import Columns
 from rivers_dlt._dlt.state import SourceState
-from rivers_dlt._plan.groups import Resource
+from rivers_dlt._plan.groups import Resource, can_be_read_again
 from rivers_dlt._shared.partitions import Window
 
 OnDrift = Literal["warn", "fail"]
@@ -65,7 +65,7 @@ class Request:
 
     @property
     def can_be_read_again(self) -> bool:
-        return all(resource.can_be_read_again for resource in self.resources)
+        return can_be_read_again(self.resources)
 
 
 class Recovery(StrEnum):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rivers_dlt._plan.groups import Resource, apart_by_table
 from rivers_dlt._plan.reads import Scope
-from rivers_dlt._shared.partitions import Partition, Window, windows_of
+from rivers_dlt._shared.partitions import Partition, Window, keys_of, windows_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,12 @@ class Schedule:
     @property
     def keys(self) -> list[str]:
         """The partition keys, without their time."""
-        return sorted({partition.slice for partition in self.partitions} - {""})
+        return keys_of(self.partitions)
+
+    @property
+    def key(self) -> str:
+        """Whose cursors the run reads."""
+        return Scope(slices=tuple(self.keys)).key
 
     def reads(self, resources: Sequence[Resource], *, replaces_windows: bool) -> list[PlannedRead]:
         if not self._joined:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from dlt.common.schema import Schema
 
 from rivers_dlt._databases import TransactionalDatabase
-from rivers_dlt._dlt.bulk import at_speed
 from rivers_dlt._dlt.failures import as_step, step_failed
 from rivers_dlt._dlt.locks import WaitingLock
 from rivers_dlt._dlt.pipelines import own_folder, reread
 from rivers_dlt._dlt.schema import keys_of
 from rivers_dlt._dlt.scratch import Scratch
+from rivers_dlt._dlt.speed import uncompressed
 from rivers_dlt._dlt.state import SourceState
 from rivers_dlt._plan.groups import with_tied
 from rivers_dlt._plan.reads import Group, OnDrift, Recovery, Request, resources_of, tables_of
@@ -188,7 +188,7 @@ class AtomicLoader:
             if is_beside:
                 reading.callback(self._catch_up, self.database.pipeline.dataset_name)
                 reading.enter_context(self._lock.released())
-            reading.enter_context(at_speed())
+            reading.enter_context(uncompressed())
             read, package = extract(self._scratch.pipeline, request, self._cancellation)
         floor = max(
             [

@@ -72,10 +72,12 @@ class Call:
                 "your code, or add them to resource_names.",
                 *(source.name, ", ".join(new)),
             )
+        if missing := missing_resources(source, selected):
+            context.log.error("%s", missing)  # the step may end with another error
         if present := {o: name for o, name in selected.items() if name in source.resources}:
             yield from self._step(context, self.session(context, pipeline, source), present)
-        if error := missing_resources(source, selected):
-            raise error
+        if missing:
+            raise missing
 
     def _step(
         self, context: rs.AssetExecutionContext[Any], session: Session, selected: Mapping[str, str]

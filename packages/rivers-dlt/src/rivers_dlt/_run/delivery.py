@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from dlt.common.exceptions import TerminalException
@@ -46,6 +46,17 @@ class _Normalized:
     table_rows: dict[str, int]
     base: str
     is_bulk: bool
+
+
+@dataclass(kw_only=True)
+class _Progress:
+    """Of one delivery."""
+
+    load_id: str
+    may_bulk: bool
+    normalized: _Normalized | None = None
+    misses: list[Miss] = field(default_factory=list)
+    tries: Counter[str] = field(default_factory=Counter)  # by the group that was blamed
 
 
 class Delivery:
@@ -105,40 +116,54 @@ class Delivery:
                 return records.has_load(load_id)
 
     def deliver(self, batch: Batch, groups: Sequence[Group], *, is_new: bool = False) -> list[Miss]:
-        load_id = batch.id if is_new else self._later_id(batch, groups)
-        misses: list[Miss] = []
-        normalized: _Normalized | None = None
-        tries: Counter[str] = Counter()
-        may_bulk = self._database.loads_in_bulk
-        while groups := self._remaining(batch, groups, misses):
+        """Commit the groups, leaving out each that fails, until the rest is in."""
+        progress = _Progress(
+            load_id=batch.id if is_new else self._later_id(batch, groups),
+            may_bulk=self._database.loads_in_bulk,
+        )
+        while groups := self._remaining(batch, groups, progress.misses):
             try:
-                normalized = normalized or self._normalize(batch, groups, load_id, may_bulk)
-                self._check_drift(batch, groups, normalized)
-                self._commit(batch, groups, normalized)
+                self._try(batch, groups, progress)
             except Moved as moved:
                 self.stored(batch.schema, fresh=True)
-                misses += [Miss(group, None) for group in moved.groups]
+                progress.misses += [Miss(group, None) for group in moved.groups]
             except Retyped:
                 self.stored(batch.schema, fresh=True)
-                normalized = None
+                progress.normalized = None
             except BulkFailed:
-                normalized, may_bulk = None, False
+                progress.normalized, progress.may_bulk = None, False
             except Exception as error:
                 if is_interrupt(error) or self._cancellation.is_requested():
                     raise
-                culprit = self._culprit(batch, groups, error)
-                tries[name := culprit.name if culprit else ""] += 1
-                if normalized and self._may_pass(error, tries[name]):
-                    continue
-                failure = self._failure(load_id, error, tries[name])
-                if culprit:
-                    misses.append(Miss(culprit, failure, is_refused=True))
-                elif len(groups := self._remaining(batch, groups, misses)) == 1:
-                    misses.append(Miss(groups[0], failure, is_refused=_is_terminal(error)))
-                else:
+                if not self._account_for(error, batch, groups, progress):
                     self.stored(batch.schema, fresh=True)  # raises in an outage
-                    return misses + [miss for g in groups for miss in self.deliver(batch, [g])]
-        return misses
+                    left = self._remaining(batch, groups, progress.misses)
+                    return progress.misses + [m for g in left for m in self.deliver(batch, [g])]
+        return progress.misses
+
+    def _try(self, batch: Batch, groups: Sequence[Group], progress: _Progress) -> None:
+        if not progress.normalized:
+            progress.normalized = self._normalize(batch, groups, progress)
+        self._check_drift(batch, groups, progress.normalized)
+        self._commit(batch, groups, progress.normalized)
+
+    def _account_for(
+        self, error: Exception, batch: Batch, groups: Sequence[Group], progress: _Progress
+    ) -> bool:
+        """Allow another try, or note the group that missed. False if no one group is to blame."""
+        culprit = self._culprit(batch, groups, error)
+        name = culprit.name if culprit else ""
+        progress.tries[name] += 1
+        if progress.normalized and self._may_pass(error, progress.tries[name]):
+            return True
+        failure = self._failure(progress.load_id, error, progress.tries[name])
+        if culprit:
+            progress.misses.append(Miss(culprit, failure, is_refused=True))
+            return True
+        left = self._remaining(batch, groups, progress.misses)
+        if len(left) == 1:
+            progress.misses.append(Miss(left[0], failure, is_refused=_is_terminal(error)))
+        return len(left) <= 1
 
     def _remaining(self, batch: Batch, groups: Sequence[Group], misses: list[Miss]) -> list[Group]:
         self.confirm(batch)
@@ -152,10 +177,8 @@ class Delivery:
             return batch.id + create_load_id().replace(".", "")
         return id_above(max(self.stored(batch.schema).last_load, batch.id), create_load_id())
 
-    def _normalize(
-        self, batch: Batch, groups: Sequence[Group], load_id: str, may_bulk: bool
-    ) -> _Normalized:
-        stored, scratch = self.stored(batch.schema), self._scratch
+    def _normalize(self, batch: Batch, groups: Sequence[Group], progress: _Progress) -> _Normalized:
+        stored, scratch, load_id = self.stored(batch.schema), self._scratch, progress.load_id
         table_rows, files = batch.manifest.table_rows, batch.jobs(groups)
         is_ready = table_rows is not None or not files
         with configured(scratch.pipeline):
@@ -170,11 +193,7 @@ class Delivery:
                 file.copy_with_column(folder, load_id_column(working), load_id)
             else:
                 file.link_into(folder)
-        chosen = {file.name.file_format for file in files}
-        chosen |= {table.get("file_format") for table in working.tables.values()}  # type: ignore[misc]
-        size = sum(batch.manifest.sizes[file.path.name] for file in files)
-        is_large = size >= bulk.MIN_BYTES * len(files)
-        is_bulk = may_bulk and is_large and not is_ready and bulk.FORMAT not in chosen
+        is_bulk = progress.may_bulk and not is_ready and bulk.suits(files, working)
         table_rows = dict(table_rows or {} if is_ready else scratch.normalize(for_bulk=is_bulk))
         package = Package.find(scratch.pipeline, load_id)
         assert package is not None

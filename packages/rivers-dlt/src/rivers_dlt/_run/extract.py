@@ -57,7 +57,7 @@ def extract(
     bounds = request.rules.bounds(request.window) if request.window else []
     with (
         windowed(source, request.window, bounds, request.options.get("write_disposition")),
-        state_edited(pipeline, lambda state: keys.as_seen_by(state, names, key), save),
+        state_edited(pipeline, lambda state: keys.as_seen_by(state, key, names), save),
     ):
         _claim_iterators(source)
         # dlt recurses once for each resource that ends, and we have used some of the stack.
@@ -101,7 +101,10 @@ def _stamp(
     if counter.rows:
         stamp = stamp._replace(keys=tuple(sorted({*was.keys, *request.scope.slices} - {""})))
     if len(stamp.tables) <= 1:  # else they may be those of any of its tables
-        stamp = stamp._replace(columns=counter.declared_columns() or was.columns)
+        declared = counter.declared_columns() or was.columns
+        # Without rows, only columns that have a hint can be seen.
+        unseen = {} if counter.rows else {n: kind for n, kind in was.columns.items() if not kind}
+        stamp = stamp._replace(columns={**unseen, **declared})
     if resource.name not in rules.outputs:
         return stamp
     table = request.options.get("table_name") or request.source.resources[resource.name].table_name

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dlt.common import json
@@ -38,9 +38,6 @@ class Manifest:
     sizes: dict[str, int]
     table_rows: dict[str, int] | None = None  # for files that are normalized already
     sent: SentCommit | None = None
-
-
-_manifests = TypeAdapter(Manifest)
 
 
 class Batch:
@@ -96,7 +93,7 @@ class Batch:
     def save(self, manifest: Manifest) -> None:
         draft = self.folder / f"{_MANIFEST}.new"
         with draft.open("wb") as file:
-            file.write(json.typed_dumpb({"format": _FORMAT, **asdict(manifest)}))
+            file.write(json.typed_dumpb({"format": _FORMAT, **vars(manifest)}))
             if not all(group.can_be_read_again for group in manifest.read.groups):
                 file.flush()
                 os.fsync(file.fileno())
@@ -174,7 +171,7 @@ def _open(folder: Path) -> Batch:
         stored = json.typed_loadb(path.read_bytes())
         if stored["format"] > _FORMAT:
             raise RuntimeError(f"{path} is from a newer rivers-dlt. Upgrade this one.")
-        manifest = _manifests.validate_python(stored)
+        manifest = TypeAdapter(Manifest).validate_python(stored)
         path = folder / _SCHEMA
         return Batch(folder, manifest, parse(path.read_text("utf-8")))
     except (FileNotFoundError, ValueError, KeyError, TypeError, DltException) as error:

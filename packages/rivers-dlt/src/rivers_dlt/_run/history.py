@@ -1,6 +1,6 @@
 """What a step has loaded, kept from one of its attempts to the next."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
 
@@ -56,7 +56,7 @@ class History:
 
     def _save(self) -> None:
         if self._notes:
-            self._notes.set("history", asdict(self._kept))
+            self._notes.set("history", _kept.dump_python(self._kept))
 
 
 def _without_state(load: Load) -> Load:

@@ -12,7 +12,7 @@ from rivers_dlt._dlt.schema import columns_of, root_of
 from rivers_dlt._dlt.state import stamp_of
 from rivers_dlt._plan.drift import drift_of
 from rivers_dlt._plan.groups import Resource
-from rivers_dlt._plan.keys import as_seen_by, owner_of
+from rivers_dlt._plan.keys import as_seen_by
 from rivers_dlt._run.loader import Loader
 
 
@@ -27,7 +27,7 @@ class Report:
         self._database = loader.database
         self._loads = [load for load in loader.history.loads if load.read.source == source]
         state, stored = loader.view()
-        self._state = as_seen_by(state, set(map(owner_of, state)), key)
+        self._state = as_seen_by(state, key)
         self._schema = schema = stored or self._database.client.schema
         self._columns = columns_of(schema)
         self._roots = {table: root_of(schema, table) for table in self._columns}

@@ -20,7 +20,7 @@ from rivers_dlt._dlt.schema import columns_of, is_repeatable
 from rivers_dlt._dlt.state import SourceState, source_state
 from rivers_dlt._dlt.versions import CAN_ABORT
 from rivers_dlt._plan.drift import DriftError, refusal_of
-from rivers_dlt._plan.groups import with_tied
+from rivers_dlt._plan.groups import can_be_read_again, independent_groups, with_tied
 from rivers_dlt._plan.reads import Load, OnDrift, Read, Request, resources_of
 from rivers_dlt._run.extract import extract
 from rivers_dlt._run.foreign import Journal, guess_groups
@@ -123,6 +123,16 @@ class PlainLoader:
             reread(pipeline, dataset)
 
     def load(self, request: Request) -> list[Exception]:
+        parts = [request.resources]
+        if self._on_drift == "fail" and not request.options.get("refresh"):
+            # dlt aborts only a whole package, so what cannot be read again gets one of its own.
+            groups = independent_groups(request.resources)
+            kept = [r for group in groups if not can_be_read_again(group) for r in group]
+            parts = [[resource for resource in request.resources if resource not in kept], kept]
+        requests = [replace(request, resources=part) for part in parts if part]
+        return [error for each in requests for error in self._load(each)]
+
+    def _load(self, request: Request) -> list[Exception]:
         self.recover()  # an earlier request of this step may have failed
         # Half a read must not load here, so one that may drain a queue goes on to its end.
         stop = self._cancellation if request.can_be_read_again else None
@@ -139,7 +149,7 @@ class PlainLoader:
             self._abort()
             stopped = with_tied(request.resources, error.resources)
             rest = [resource for resource in request.resources if resource not in stopped]
-            return [error, *(self.load(replace(request, resources=rest)) if rest else ())]
+            return [error, *(self._load(replace(request, resources=rest)) if rest else ())]
         return []
 
     def _finish(self, reads: Sequence[Read]) -> None:

@@ -12,7 +12,7 @@ from rivers_dlt._dlt.state import Stamp
 from rivers_dlt._plan.reads import Rules
 from rivers_dlt._run.deletes import with_nested
 from rivers_dlt._shared.frames import Rows, chosen_columns
-from rivers_dlt._shared.partitions import Partition, windows_of
+from rivers_dlt._shared.partitions import Partition, keys_of, windows_of
 from rivers_dlt.errors import RefusedError
 
 Filter = tuple[str, list[object]]  # a condition and its values
@@ -109,7 +109,7 @@ class Reading:
         return self.stamp.is_built_from_key and disposition != "replace"
 
     def _by_key(self, root: str) -> Filter | None:
-        keys = sorted({partition.slice for partition in self.partitions} - {""})
+        keys = keys_of(self.partitions)
         if not (keys and self.stamp.is_built_from_key) or set(self.stamp.keys) <= set(keys):
             return None
         name = self.asked.get("dlt/partition_column", "")

@@ -14,6 +14,7 @@ from dlt.extract import DltResource, DltSource
 from pydantic import ValidationError
 
 from rivers_dlt._dlt.pickling import Portable
+from rivers_dlt._dlt.speed import rare_collections
 from rivers_dlt._run.call import check_pipeline, check_source
 from rivers_dlt._run.loader import Mends
 from rivers_dlt._shared.signatures import Hints
@@ -59,7 +60,8 @@ class Builder:
 
     def build(self, values: Values) -> Any:
         given = {name: values[name if name in self.others else CONTEXT] for name in self.needs}
-        return self.function.value(**given)
+        with rare_collections():  # dlt imports its drivers here
+            return self.function.value(**given)
 
     def build_for(self, purpose: str, values: Values) -> Any:
         """Outside a run of the asset, where not every value is at hand."""

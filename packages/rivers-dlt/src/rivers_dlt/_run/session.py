@@ -11,13 +11,14 @@ from dlt.common.runtime.collector import NullCollector
 from dlt.extract import DltSource
 
 from rivers_dlt._databases import TransactionalDatabase, database_of
+from rivers_dlt._dlt.attributes import replaced
 from rivers_dlt._dlt.failures import as_step
-from rivers_dlt._dlt.jobs import replaced
 from rivers_dlt._dlt.locks import run_lock
 from rivers_dlt._dlt.pipelines import named_for, reread, retarget, traced
 from rivers_dlt._dlt.progress import Progress
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.secrets import masked
+from rivers_dlt._dlt.speed import rare_collections
 from rivers_dlt._plan.reads import Rules
 from rivers_dlt._run.atomic import AtomicLoader
 from rivers_dlt._run.history import History
@@ -41,7 +42,7 @@ class Session:
 
     def run(self, work: Callable[[Loader], T]) -> T:
         pipeline, log, lock = self.pipeline, self.log, run_lock(self.pipeline, self.log)
-        with masked(pipeline) as mask, lock, ExitStack() as restore:
+        with masked(pipeline) as mask, lock, rare_collections(), ExitStack() as restore:
             retarget(pipeline, self.options)
             reread(pipeline, pipeline.dataset_name)
             is_silent = isinstance(pipeline.collector, NullCollector)

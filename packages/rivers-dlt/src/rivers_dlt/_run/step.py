@@ -12,7 +12,7 @@ from rivers_dlt._dlt.pipelines import TARGET_OPTIONS
 from rivers_dlt._dlt.schema import roots_by_resource
 from rivers_dlt._dlt.secrets import Mask
 from rivers_dlt._plan.groups import Resource, independent_groups, with_tied
-from rivers_dlt._plan.keys import as_seen_by, owner_of
+from rivers_dlt._plan.keys import as_seen_by
 from rivers_dlt._plan.reads import Request, Scope
 from rivers_dlt._plan.schedule import Schedule
 from rivers_dlt._plan.survey import disposition_of, survey
@@ -54,7 +54,7 @@ class Step:
             # After the first group, dropping the whole source would drop that group again.
             refresh = "drop_resources" if refresh == "drop_sources" else refresh
 
-        report = Report(loader, self.session.source.name, self._key)
+        report = Report(loader, self.session.source.name, self.schedule.key)
         seconds = time.monotonic() - began
         results = {
             resource.name: report.result(resource, seconds)
@@ -75,15 +75,11 @@ class Step:
         return survey(
             source,
             self.outputs,
-            as_seen_by(state, set(map(owner_of, state)), self._key),
+            as_seen_by(state, self.schedule.key),
             schema or loader.database.client.schema,
             self.session.options,
             windowed=self.schedule.is_windowed,
         )
-
-    @property
-    def _key(self) -> str:
-        return ",".join(self.schedule.keys)
 
     def _plan(self, loader: Loader) -> tuple[list[Resource], str | None]:
         known, refresh = self.survey(loader), self.refresh

@@ -16,6 +16,7 @@ class Entry:
     version: str  # changes before the rows do
     columns: Shape = field(default_factory=dict)  # as the source gave them
     matches: list[str] = field(default_factory=list)  # the tables of a wildcard that it comes from
+    origin: str = ""  # what gave those columns; see `Job`
 
 
 class Ledger:

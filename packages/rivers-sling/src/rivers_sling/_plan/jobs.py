@@ -49,6 +49,7 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     # All tables that its wildcard matches, itself too.
     matches: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    origin: str = field(default="", compare=False)  # a digest of what decides its columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class Request:
     outputs: Sequence[str]
     partitions: Sequence[Partition] = ()
     mode: str | None = None  # in place of each stream's own
-    in_utc: bool = False  # as the windows of the asset's other runs are
+    has_partitions: bool = False  # in other runs, whose windows are in UTC
     is_refresh: bool = False  # which accepts the source as it is
     fails_on_drift: bool = False
 
@@ -140,6 +141,7 @@ class Planner:
     def _jobs(self, output: str, request: Request) -> Iterator[Job]:
         entry = self._entry(output, request.mode)
         after = frozenset(self.definition.upstream(output).intersection(request.outputs))
+        has_windows = request.has_partitions and takes_window(self.stream_of(output))
         check_target(entry, request.partitions, self.source, self.target)
         for turn, (filled, windows) in enumerate(fill_in(entry, request.partitions, self.env)):
             streams = self._expand(self.definition.outputs[output].position, filled)
@@ -155,7 +157,7 @@ class Planner:
                     stream = with_options(stream, "source_options", range="")
                 is_windowed = bool(windows) and takes_window(stream)
                 needs_utc = has_bounds_in_sql(entry) or (
-                    (is_windowed or request.in_utc)
+                    (is_windowed or has_windows)
                     and (self.target.keeps_times_as_text or not self.source.has_zoned_windows)
                 )
                 variables = self.target.guard_variables(stream)

@@ -1,23 +1,45 @@
 """For `on_drift="fail"`: finds drift before any row is written, by loading a sample aside."""
 
 import copy
+import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from rivers_sling._databases.tested import TEMP_PREFIX, TestedDatabase
 from rivers_sling._plan.jobs import Job, Planner
 from rivers_sling._run.scheduler import Ending
 from rivers_sling._run.tracking import Tracking
-from rivers_sling._sling.objects import object_of, parts_of
+from rivers_sling._sling.objects import Table, object_of, parts_of
 from rivers_sling._sling.outcomes import Failure
-from rivers_sling._sling.stream import SlingStream, with_options, with_settings
+from rivers_sling._sling.stream import SlingStream, sql_of, with_options, with_settings
 from rivers_sling.errors import RefusedError
 
 _SAMPLE_ROWS = 1000  # sling guesses types from the first 900
 
 Run = Callable[[Planner, Sequence[Job]], Iterator[Ending]]
+
+
+def with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
+    """A table needs no sample while its columns and its stream's settings stay the same."""
+    source = planner.source
+    tables = {
+        job: Table.parse(job.name, source.default_schema) for job in jobs if not sql_of(job.stream)
+    }
+    columns = {}
+    if isinstance(source, TestedDatabase):
+        with closing(source), suppress(Exception):  # the sample will have sling's own error
+            columns = source.catalog(set(tables.values()))
+
+    def origin_of(job: Job) -> str:
+        if job not in tables or tables[job] not in columns:
+            return ""
+        stream = planner.stream_of(job.output)
+        facts = repr([columns[tables[job]], stream.config, stream.defaults])
+        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+    return [replace(job, origin=origin_of(job)) for job in jobs]
 
 
 def drifted_outputs(planner: Planner, jobs: Sequence[Job], run: Run) -> dict[str, str]:
@@ -31,7 +53,11 @@ def drifted_outputs(planner: Planner, jobs: Sequence[Job], run: Run) -> dict[str
     with target.reading():
         tracking = Tracking(planner, target, jobs)
     drift = {job.output: tracking.left(job) for job in jobs}
-    due = {(job.output, job.name): job for job in jobs if tracking.has_table(job)}
+    due = {
+        (job.output, job.name): job
+        for job in jobs
+        if tracking.has_table(job) and not tracking.has_same_origin(job)
+    }
     probes = {
         replace(job, stream=_aside(job.stream, planner), after=frozenset()): job
         for job in due.values()

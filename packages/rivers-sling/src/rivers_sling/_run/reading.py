@@ -11,7 +11,7 @@ from rivers_sling._databases.tested import Column, TestedDatabase
 from rivers_sling._plan.jobs import Planner
 from rivers_sling._plan.windows import fill_in, takes_window, uses_partition, variables_in_object
 from rivers_sling._shared.frames import Rows, chosen_columns
-from rivers_sling._shared.partitions import Partition, windows_of
+from rivers_sling._shared.partitions import Partition, keys_of, windows_of
 from rivers_sling._sling.objects import Table, object_of, unquoted
 from rivers_sling._sling.stream import SlingStream, is_wildcard, setting
 from rivers_sling.errors import RefusedError
@@ -85,7 +85,7 @@ class Reading:
     def _condition(self, stream: SlingStream, columns: Mapping[str, Column]) -> str:
         named, target = self.asked.get("sling/partition_column"), self.target
         windows, in_object = windows_of(self.partitions), variables_in_object(stream)
-        keys = {partition.slice for partition in self.partitions} - {""}
+        keys = keys_of(self.partitions)
         if named == "" or not self.partitions or "partition_key" in in_object:
             return ""
         if keys and windows and (named or "partition_key" in str(stream.config)):

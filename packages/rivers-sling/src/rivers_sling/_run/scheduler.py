@@ -75,13 +75,13 @@ class Scheduler:
         self._failed.update(failed)
         try:
             while self._waiting or self._running:
+                if self._cancellation.is_requested(ask_now=not self._started):
+                    yield from (ending for ending in self._stop() if isinstance(ending[1], Load))
+                    raise final("The run was cancelled, so sling was stopped.")
                 yield from self._start_due(workers)
                 with suppress(queue.Empty):
                     timeout = TICK_SECONDS if self._waiting or self._running else 0
                     yield from self._read(self._lines.get(timeout=timeout))
-                if self._cancellation.is_requested():
-                    yield from (ending for ending in self._stop() if isinstance(ending[1], Load))
-                    raise final("The run was cancelled, so sling was stopped.")
                 self._log.progress(lambda: self._progress(len(jobs)))
         finally:
             for _ in self._stop():

@@ -11,7 +11,7 @@ from rivers_sling._plan.jobs import Job, Plan, Planner, Request
 from rivers_sling._run.history import History
 from rivers_sling._run.log import StepLog
 from rivers_sling._run.metadata import description_of, metadata_of, version_of
-from rivers_sling._run.probe import drifted_outputs
+from rivers_sling._run.probe import drifted_outputs, with_origins
 from rivers_sling._run.scheduler import Ending, Scheduler
 from rivers_sling._shared.cancel import Cancellation
 from rivers_sling._shared.pod import Notes
@@ -48,8 +48,9 @@ class Step:
         plan = planner.plan(self._request)
         with closing(planner.target):
             if self._request.fails_on_drift and plan.jobs:
-                failures = plan.failures | drifted_outputs(planner, plan.jobs, self._probe)
-                plan = Plan([job for job in plan.jobs if job.output not in failures], failures)
+                jobs = with_origins(planner, plan.jobs)
+                failures = plan.failures | drifted_outputs(planner, jobs, self._probe)
+                plan = Plan([job for job in jobs if job.output not in failures], failures)
             yield from self._run(plan)
 
     def _probe(self, planner: Planner, jobs: Sequence[Job]) -> Iterator[Ending]:

@@ -37,6 +37,10 @@ class Tracking:
     def has_table(self, job: Job) -> bool:
         return self._keys[job][0] in self._ledger.shapes
 
+    def has_same_origin(self, job: Job) -> bool:
+        stored = self._before.get(self._keys[job])
+        return bool(job.origin and stored and stored.origin == job.origin)
+
     def drift(self, job: Job, load: Load) -> list[str]:
         table, _ = key = self._keys[job]
         if not self.has_table(job):
@@ -71,18 +75,20 @@ class Tracking:
         if not self._planner.source.has_fixed_columns(job.stream):
             columns = {**entry.columns, **columns}
         matches = sorted({*entry.matches, job.name}.intersection(job.matches))
-        self._after[key] = replace(entry, columns=columns, matches=matches)
+        drift = self.drift(job, load)
+        origin = "" if drift else job.origin
+        self._after[key] = replace(entry, columns=columns, matches=matches, origin=origin)
         for other, name in list(self._left(job)):
             was = self._after.get(other) or self._before[other]
             self._after[other] = replace(was, matches=[n for n in was.matches if n != name])
         self._unended[key] -= 1
         # Without a ledger, a table that sling makes anew still shows its last columns.
-        if load.object and (job.matches or mode_of(job.stream) != "full-refresh"):
+        if load.object and (job.matches or origin or mode_of(job.stream) != "full-refresh"):
             self._schemas[table.schema] = ".".join(parts_of(load.object)[:-1])
         entries = self._before | self._after
         versions = sorted(entry.version for (other, _), entry in entries.items() if other == table)
         version = hashlib.sha256(f"{table} {versions}".encode()).hexdigest()[:16]
-        return replace(load, version=version, drift=[*self.drift(job, load), *self.left(job)])
+        return replace(load, version=version, drift=[*drift, *self.left(job)])
 
     def end(self) -> None:
         ledger = self._ledger

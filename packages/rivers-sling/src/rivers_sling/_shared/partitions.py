@@ -34,6 +34,11 @@ def partitions_of(context: rs.PartitionContext | None) -> list[Partition]:
     return [_partition(key, context.definition) for key in keys]
 
 
+def keys_of(partitions: Iterable[Partition]) -> list[str]:
+    """The partitions' keys without their time, in order."""
+    return sorted({partition.slice for partition in partitions} - {""})
+
+
 def windows_of(partitions: Iterable[Partition]) -> list[Window]:
     """The partitions' windows in time order, with adjacent ones joined."""
     joined: list[Window] = []

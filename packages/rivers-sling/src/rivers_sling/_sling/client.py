@@ -22,6 +22,7 @@ from rivers_sling.errors import SlingError
 ONE_THREAD = {"GOMAXPROCS": "1"}
 
 _BY_URL = "RIVERS_CONNECTION"
+_RARE_COLLECTIONS = {"GOGC": "200"}  # a twentieth less time, for a fifth more memory
 
 
 class Client:
@@ -37,9 +38,8 @@ class Client:
         self.mask = Masker()  # for the log and errors
         self.mask_name = Masker()  # for metadata, which a user name or a region must not garble
         inherited = {key: value for key, value in os.environ.items() if key.upper() not in own}
-        self._environment = (
-            inherited | own | {"SLING_LOGGING": "JSON", "SLING_ASSIST_HINT": "false"}
-        )
+        ours = {"SLING_LOGGING": "JSON", "SLING_ASSIST_HINT": "false"}
+        self._environment = _RARE_COLLECTIONS | inherited | own | ours
         self._environment.pop("SLING_CONNECTIONS", None)
 
         home = self._home = _home_file()
