@@ -23,6 +23,7 @@ _FEATURES = {
     "dlt-idle": {"backend": "sqlalchemy", "then": "again"},
     "dlt-drift": {"hints": "merge", "then": "again", "on_drift": "fail"},
     "dlt-refresh": {"then": "refresh"},
+    "dlt-drop": {"then": "drop"},
     "dlt-read": {"then": "read", "tables": 1},
     "sling-mysql": {"into": "mysql"},
     "sling-sqlite": {"into": "sqlite"},
@@ -39,6 +40,7 @@ FEATURES = {
     for name, work in _FEATURES.items()
     for size in _SIZES
 }
+IMPORTS = {f"feature-{tool}-import": tool for tool in ("dlt", "sling")}
 # Ours alone, against ours with a tenth of the rows.
 GROWTH = {
     "growth-dlt-duckdb": {"into": "duckdb", "rows": 1_000_000},

@@ -68,6 +68,10 @@ def bare():
         return lambda: [pipeline().run(shop(START + timedelta(day))) for day in work["days"]]
     if work.get("then") == "read":
         return lambda: read_bare(pipeline())
+    if work.get("then") == "drop":
+        from dlt.pipeline.helpers import pipeline_drop
+
+        return lambda: pipeline_drop(pipeline(), resources=["re:t.*"])()
     refresh = "drop_resources" if work.get("then") == "refresh" else None
     return lambda: pipeline().run(shop(), refresh=refresh)
 
@@ -110,10 +114,8 @@ def ours():
         repo = repo_of(assets, count)
         return lambda: repo.materialize(["count"])
     repo = repo_of(assets)
-    if work.get("then") == "refresh":
-        return lambda: repo.run_action(
-            "full_refresh", [f"shop_t{n}" for n in range(work["tables"])]
-        )
+    if action := {"refresh": "full_refresh", "drop": "drop"}.get(work.get("then")):
+        return lambda: repo.run_action(action)
     return repo.materialize
 
 

@@ -55,9 +55,7 @@ def ours():
         return lambda: repo.materialize(["count"])
     repo = repo_of(sling_assets(FILE, **options))
     if work.get("then") == "refresh":
-        return lambda: repo.run_action(
-            "full_refresh", [f"public.t{n}" for n in range(work["tables"])]
-        )
+        return lambda: repo.run_action("full_refresh")
     return repo.materialize
 
 

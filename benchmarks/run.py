@@ -16,7 +16,7 @@ from pathlib import Path
 import duckdb
 from sling_linux_amd64 import SLING_BIN
 
-from cases import FEATURES, GOALS, GROWTH, WITH_RIVALS
+from cases import FEATURES, GOALS, GROWTH, IMPORTS, WITH_RIVALS
 from compare import HEADER, compare
 
 HERE = Path(__file__).resolve().parent
@@ -69,6 +69,9 @@ class Bench:
             if "days" in work and contestant == "ours":
                 parts = [work | {"days": work["days"][n::4]} for n in range(4)]
             figures = finish(list(map(start, parts)), folder)
+            if work.get("then") == "drop":
+                assert not query("select 1 from pg_tables where tablename like 't_'")
+                return figures
             for n in range(work["tables"]):
                 counts = query(f"select count(*), count(distinct id) from {work['dataset']}.t{n}")
                 assert list(counts) == [(work["rows"], work["rows"])]
@@ -124,7 +127,18 @@ class Bench:
                 )
         return self.sources[tables, rows]
 
+    def time_import(self, tool, contestant):
+        """Ours without rivers' own."""
+        first, module = (
+            ("rivers", f"rivers.integrations.{tool}") if contestant == "ours" else ("os", tool)
+        )
+        code = f"import {first}, time; t = time.time(); import {module}; print(time.time() - t)"
+        command = [self.environments / contestant / "bin/python", "-c", code]
+        return {"run": float(subprocess.check_output(command, env=os.environ | QUIET))}
+
     def contestants(self, name, case):
+        if name in IMPORTS:
+            return {who: partial(self.time_import, case, who) for who in ("bare", "ours")}
         measure = partial(self.measure, "dlt" if "dlt" in name else "sling")
         if name in GROWTH:
             sizes = (case["rows"] // 10, case["rows"])
@@ -176,7 +190,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="prefixes of the cases to run")
     parser.add_argument("--environments", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=3, help="of the goals; the rest has one")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     for name, requirements in ENVIRONMENTS.items():
         folder, uv = options.environments / name, [sys.executable, "-m", "uv", "--quiet"]
@@ -190,9 +204,10 @@ def main():
         mariadb.server(mariadb.find_server()) as my,
     ):
         bench = Bench(options.environments.resolve(), {"postgres": pg, "mysql": my})
-        for name, case in (GOALS | FEATURES | GROWTH).items():
+        for name, case in (GOALS | FEATURES | IMPORTS | GROWTH).items():
             if name.startswith(tuple(options.cases or [""])):
-                compare(name, bench.contestants(name, case), options.rounds if name in GOALS else 1)
+                rounds = 1 if name in GROWTH else options.rounds
+                compare(name, bench.contestants(name, case), rounds)
 
 
 if __name__ == "__main__":

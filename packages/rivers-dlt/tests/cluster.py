@@ -159,3 +159,5 @@ def running(module):
     finally:
         for pod in pods.values():
             pod.process.kill()
+        # Idle workers of the parallel executor would keep our output open.
+        subprocess.run(["pkill", "-P", str(os.getpid()), "-f", "popen_loky"])

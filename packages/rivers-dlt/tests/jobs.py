@@ -289,3 +289,34 @@ def day_beside(house, day):
     house.with_actions(lambda: source(a), partitions_def=DAILY).run(
         partition=f"2024-01-0{day}"
     ).ok()
+
+
+class ApiError(Exception):
+    """As many libraries write them: it pickles, and does not unpickle."""
+
+    def __init__(self, status, path):
+        super().__init__(f"{path} answered {status}")
+
+
+def fail_in_a_worker(house, fault):
+    def read():
+        if not Path("later").exists():
+            return rows(10)
+        if fault == "source":
+            raise ApiError(503, "/orders")
+        return [{"id": 11} | ({"city": "Oslo"} if fault == "contract" else {})]
+
+    def build():
+        contract = {"schema_contract": {"columns": "freeze"}} if fault == "contract" else {}
+        return source(growing("a", read, **contract), plain("b", lambda: rows(1)))
+
+    assets = dlt_assets(build, house.pipeline, decompose=True)
+    other = rs.Asset(lambda: rs.Materialization(), name="other")
+    repo = Repo(assets, other, executor=rs.Executor.parallel(2))
+    repo.run().ok()
+    Path("later").touch()
+    if fault == "refusal":
+        house.refuse("a")
+    outcome = repo.run()
+    assert set(outcome.green) == {"shop_b", "other"}, outcome.error
+    print("failed with", outcome.failed["shop_a"])

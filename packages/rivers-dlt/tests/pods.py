@@ -3,11 +3,13 @@
 import os
 import signal
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import dlt
 import pyarrow as pa
 import rivers as rs
+from dlt.sources.filesystem import filesystem, read_csv
 from obstore.store import LocalStore
 from pydantic import BaseModel
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
@@ -113,7 +115,32 @@ def picked(shop_a: pa.RecordBatchReader) -> rs.Materialization:
     )
 
 
+def epoch_seconds():
+    @dlt.resource
+    def ticks(cursor=dlt.sources.incremental("at", initial_value=0)):
+        yield [
+            {"id": day, "at": seconds_of(datetime(2024, 1, day, tzinfo=UTC))} for day in (1, 2, 3)
+        ]
+
+    return ticks
+
+
+def seconds_of(moment):
+    return int(moment.timestamp())
+
+
+def files():
+    changed = dlt.sources.incremental("modification_date")
+    return (filesystem("in", incremental=changed) | read_csv()).with_name("lines")
+
+
 SCENARIOS = {
+    "windows": lambda: [
+        dlt_assets(
+            epoch_seconds, house.pipeline, partitions_def=jobs.DAILY, cursor_value=seconds_of
+        ),
+        dlt_assets(files, house.pipeline, partitions_def=jobs.DAILY),
+    ],
     # Two, or the parallel executor would start no worker.
     "tenants": lambda: [by_tenant_in("raw"), by_tenant_in("twin")],
     "real_work": lambda: [
@@ -224,6 +251,15 @@ def real_work(pods):
     ).ok()
     assert house.tables() == {"b", "given"}
     assert [pods.status(name) for name in ("shop_a", "shop_child")] == ["Missing"] * 2
+
+
+def windows(pods):
+    Path("in").mkdir()
+    for day in (1, 2, 3):
+        Path(f"in/{day}.csv").write_text(f"id\n{day}\n")
+        os.utime(f"in/{day}.csv", (seconds_of(datetime(2024, 1, day, tzinfo=UTC)),) * 2)
+    pods.run(partition="2024-01-02").ok()
+    assert house.ids("ticks") == house.ids("lines") == [2]
 
 
 def play():

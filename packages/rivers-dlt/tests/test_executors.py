@@ -12,17 +12,18 @@ from rivers.integrations.dlt import dlt_assets
 
 import jobs
 from runs import Repo, finish, spawn
-from warehouse import Queue, assert_exact, plain, rows, source
+from warehouse import Queue, assert_exact, plain, rows, source, upto
 
 
-@pytest.mark.parametrize("scenario", ["a_failure", "a_slow_output", "kills", "features", "tenants"])
+@pytest.mark.parametrize("scenario", ["a_failure", "a_slow_output", "kills", "features"])
 def test_in_pods(post, scenario):
     finish(spawn("pods", "play()", TEST_ADDRESS=post.address, TEST_SCENARIO=scenario))
 
 
 @pytest.mark.parametrize("executor", ["kubernetes", "parallel"])
-def test_inputs_drift_reads_and_actions(post, executor):
-    settings = {"TEST_SCENARIO": "real_work", "TEST_EXECUTOR": executor}
+@pytest.mark.parametrize("scenario", ["real_work", "tenants", "windows"])
+def test_in_pods_and_in_workers(post, scenario, executor):
+    settings = {"TEST_SCENARIO": scenario, "TEST_EXECUTOR": executor}
     finish(spawn("pods", "play()", TEST_ADDRESS=post.address, **settings))
 
 
@@ -34,11 +35,6 @@ def test_many_outputs(post, count):
     assert len(post.with_actions(build).run().ok().green) == count
     every = " union all ".join(f"select id from raw.t{n}" for n in range(count))
     assert sorted(post.query(every)) == [(n,) for n in range(count)]
-
-
-def test_tenants_in_workers(post):
-    settings = {"TEST_SCENARIO": "tenants", "TEST_EXECUTOR": "parallel"}
-    finish(spawn("pods", "play()", TEST_ADDRESS=post.address, **settings))
 
 
 def test_max_workers_holds(post):
@@ -111,3 +107,19 @@ def test_rows_that_a_cancelled_run_took_from_a_queue_are_held(duck, monkeypatch)
     pause[0] = 0
     run.repo.run().ok()
     assert_exact(duck, 400, "aq")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("source", "/orders answered 503"),
+        ("contract", "Contract on `columns`"),
+        ("refusal", "refusal_a"),
+    ],
+)
+def test_an_error_in_a_worker_fails_only_its_output(post, fault, cause):
+    last = finish(spawn("jobs", f"fail_in_a_worker(jobs.{post!r}, {fault!r})")).split(
+        "failed with "
+    )
+    assert cause in last[-1]
+    assert (post.ids("a"), post.ids("b")) == (upto(10), [1, 1])

@@ -10,12 +10,8 @@ from rivers_dlt.errors import RefusedError
 
 
 class DriftError(RefusedError):
-    def __init__(self, resources: Collection[str], drift: Collection[str]) -> None:
-        super().__init__(
-            f"The source has changed shape, so no row of {', '.join(resources)} was loaded: "
-            f'{"; ".join(drift)}. To accept that, run once with on_drift="warn", or refresh.'
-        )
-        self.resources = resources
+    # Not an argument: an error that its text cannot rebuild breaks a pool of workers.
+    resources: Collection[str] = ()
 
 
 def drift_of(group: Group, resource: str, known: Columns, schema: Schema) -> list[str]:
@@ -32,7 +28,14 @@ def refusal_of(groups: Collection[Group], known: Columns, schema: Schema) -> Dri
     found = {r: drift_of(group, r, known, schema) for group in groups for r in group.rows}
     drifted = [resource for resource, drift in found.items() if drift]
     lines = dict.fromkeys(line for drift in found.values() for line in drift)
-    return DriftError(drifted, lines) if drifted else None
+    if not drifted:
+        return None
+    error = DriftError(
+        f"The source has changed shape, so no row of {', '.join(drifted)} was loaded: "
+        f'{"; ".join(lines)}. To accept that, run once with on_drift="warn", or refresh.'
+    )
+    error.resources = drifted
+    return error
 
 
 def _changes(table: str, known: Columns, schema: Schema) -> Iterator[str]:

@@ -70,8 +70,9 @@ def _alike(context: rs.ActionContext[Any], outputs: Collection[str]) -> list[str
     """Those that are selected, with the same config as this call's."""
     if not (run := _run_of(context.run_id)):
         return []
-    configs, selected = (run.config or {}).get("assets") or {}, set(run.node_names)
-    own = configs.get(context.asset_name)
+    given = (run.config or {}).get("assets") or {}
+    configs = {name: entry.get("config") for name, entry in given.items()}
+    own, selected = configs.get(context.asset_name), set(run.node_names)
     return [name for name in outputs if name in selected and configs.get(name) == own]
 
 
