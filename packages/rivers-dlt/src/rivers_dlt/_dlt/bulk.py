@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,8 @@ from rivers_dlt._dlt.packages import Job
 # In the order of decoding. NULL is a text's whole value here.
 ESCAPES = {",": r"\054", "\n": r"\012", "\r": r"\015", "NULL": r"\116ULL", "\\": r"\134"}
 FORMAT = "insert_values"
+_HEADER_LINES = 2
 MIN_BYTES = 4000  # of the average extracted file; below that, INSERT is as quick
-
-_is_special = re.compile(r"[,\n\r\\\0]").search
 
 
 def suits(extracted: Sequence[Job], schema: Schema) -> bool:
@@ -39,7 +39,10 @@ def suits(extracted: Sequence[Job], schema: Schema) -> bool:
 def field(value: Any) -> str:
     kind = type(value)
     if kind is str:
-        return _escaped(value) if _is_special(value) or value == "NULL" else value
+        # Quicker than a regular expression, above all on long text.
+        if "," in value or "\\" in value or "\n" in value or "\r" in value or "\0" in value:
+            return _escaped(value)
+        return value if value != "NULL" else ESCAPES["NULL"]
     if kind is int:
         return str(value)
     if kind is float:
@@ -78,12 +81,13 @@ class BulkFile:
 
     def longest_row(self) -> int:
         with self._open() as file:
-            return max((len(line) for line in file if line.startswith(b"(")), default=0)
+            return max(map(len, islice(file, _HEADER_LINES, None)), default=0)
 
     def chunks(self) -> Generator[bytes, None, None]:
         """Whole rows, without their brackets."""
         with self._open() as file:
-            file.readline(), file.readline()
+            for _ in range(_HEADER_LINES):
+                file.readline()
             while chunk := file.read(1 << 20) + file.readline():
                 yield chunk.removesuffix(b"\n")[1:-2].replace(b"),\n(", b"\n") + b"\n"
 

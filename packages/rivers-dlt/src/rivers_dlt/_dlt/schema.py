@@ -1,6 +1,6 @@
 """Questions about the tables of a dlt schema."""
 
-from copy import deepcopy
+import pickle
 from typing import Any
 
 from dlt.common import json
@@ -82,7 +82,7 @@ def with_tables(schema: Schema, tables: TSchemaTables, after: Schema | None = No
     stored: Any = schema.to_dict(bump_version=False) | {"tables": tables}
     earlier: Any = (after or schema).to_dict(bump_version=False)
     stored |= {key: earlier[key] for key in ("version", "version_hash", "previous_hashes")}
-    changed = Schema.from_stored_schema(deepcopy(stored))
+    changed = Schema.from_stored_schema(pickle.loads(pickle.dumps(stored)))  # a quick deep copy
     changed.naming.max_length = schema.naming.max_length
     changed._bump_version()
     return changed

@@ -193,7 +193,7 @@ class Commit:
         db, client = self.db, self.db.client
         own_jobs = self._jobs_by_root.get(root, [])
         with _blamed_on(root, own_jobs[0].path if own_jobs else None):
-            is_replaced = own_jobs and client.should_truncate_table_before_load(root)
+            is_replaced = root in self._changing and client.should_truncate_table_before_load(root)
             if is_replaced or group.refresh == "drop_data":
                 # Unlike TRUNCATE, this lets readers go on seeing the old rows.
                 for name in reversed(loaded_chain_of(client.schema, root)):
@@ -240,7 +240,14 @@ class Commit:
 
     @cached_property
     def _staged(self) -> list[str]:
-        return list(filter(self.db.client.should_load_data_to_staging_dataset, self._jobs_by_root))
+        is_staged = self.db.client.should_load_data_to_staging_dataset
+        return [root for root in self._jobs_by_root if root in self._changing and is_staged(root)]
+
+    @cached_property
+    def _changing(self) -> set[str]:
+        """The tables with jobs that do more than append. dlt is slow to answer for each."""
+        tables = self.db.client.schema.tables
+        return {r for r in self._jobs_by_root if tables[r].get("write_disposition") != "append"}
 
 
 @contextmanager

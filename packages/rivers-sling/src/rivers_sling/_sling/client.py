@@ -22,7 +22,7 @@ from rivers_sling.errors import SlingError
 ONE_THREAD = {"GOMAXPROCS": "1"}
 
 _BY_URL = "RIVERS_CONNECTION"
-_RARE_COLLECTIONS = {"GOGC": "200"}  # a twentieth less time, for a fifth more memory
+_RARE_COLLECTIONS = {"GOGC": "200"}  # a twentieth less time, for a tenth more memory
 
 
 class Client:
