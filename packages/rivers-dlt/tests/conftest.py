@@ -53,7 +53,7 @@ def served(request):
 def pytest_collection_modifyitems(items):
     """The quick tier: the main features, where they need no server and no second process."""
     modules = ("actions", "assets", "definitions", "drift", "held", "metadata", "parameters")
-    modules += ("partitions", "reads", "retry")
+    modules += ("partitions", "reads")
     for item in items:
         parameters = getattr(item, "callspec", None) and item.callspec.params
         needs_server = {"pg", "maria", "postgres_server", "served"} & set(item.fixturenames)

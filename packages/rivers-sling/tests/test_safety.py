@@ -48,7 +48,7 @@ def slow(table, seconds=60):
     return {"object": f"raw.{table}", "sql": sql, **APPEND}
 
 
-def test_two_runs_append_while_the_first_waits_on_a_lock(pair):
+def test_two_runs_append_while_the_first_waits_on_a_lock(pair, caplog):
     def run(table):
         return pair.run(config({f"app.{table}": {"object": "raw.t"}}, APPEND)).ok()
 
@@ -58,9 +58,9 @@ def test_two_runs_append_while_the_first_waits_on_a_lock(pair):
             first = pool.submit(run, "accounts")
             wait_for(lambda: pair.target.waiting("Lock"))
             second = pool.submit(run, "invoices")
-            time.sleep(1)
+            wait_for(lambda: "Waiting for another run" in caplog.text)
         first.result()
-        assert "Waiting for another run" in second.result().log
+        second.result()
     assert pair.counts() == {"t": 3 + 3 + 5}
 
 

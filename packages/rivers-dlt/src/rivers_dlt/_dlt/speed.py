@@ -52,7 +52,9 @@ def uncompressed() -> Iterator[None]:
 @contextmanager
 def shortcuts() -> Iterator[None]:
     """A third of the normalizer's time goes into parsing timestamps and drawing row ids."""
-    vars(relational).update(coerce_value=_coerce_value, generate_dlt_id=_row_id)
+    vars(relational)["generate_dlt_id"] = _row_id
+    if type(coerce_value("timestamp", "text", "2000-01-01T00:00:00Z")) is datetime:
+        vars(relational)["coerce_value"] = _coerce_value  # older versions need pendulum's class
     # Lazy, so that each forked worker draws ids of its own.
     ids = chain.from_iterable(map(generate_dlt_ids, repeat(500)))
     with ExitStack() as restore:
