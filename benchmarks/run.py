@@ -190,7 +190,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="prefixes of the cases to run")
     parser.add_argument("--environments", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     for name, requirements in ENVIRONMENTS.items():
         folder, uv = options.environments / name, [sys.executable, "-m", "uv", "--quiet"]

@@ -11,6 +11,7 @@ from rivers_dlt._databases import Database, TransactionalDatabase, database_of
 from rivers_dlt._dlt.locks import run_lock_if_free
 from rivers_dlt._dlt.pipelines import named_for, reread, retarget, sync
 from rivers_dlt._dlt.secrets import masked
+from rivers_dlt._dlt.speed import rare_collections
 from rivers_dlt._dlt.state import PipelineState, Stamp, source_state, stamp_of
 from rivers_dlt._run.call import Call
 from rivers_dlt._run.reading import Reading
@@ -40,7 +41,7 @@ class TableReader(rs.BaseIOHandler):
         if "dlt/resource" in asked:  # the output's own metadata, so the input has none
             asked.pop("dlt/table", None)
         as_asset: Any = rs.AssetExecutionContext(output, partition=context.partition)
-        with masked():
+        with masked(), rare_collections():
             pipeline = recipe.pipeline.build_for(f"Reading {output!r}", {CONTEXT: as_asset})
             with masked(pipeline):
                 retarget(pipeline, call.options.value)
