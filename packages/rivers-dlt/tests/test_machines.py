@@ -201,3 +201,22 @@ def test_a_downstream_read_waits_for_no_extraction(house):
         read.set()
         load.result().ok()
     assert house.ids("a") == upto(20)
+
+
+def test_a_connection_that_is_cut_while_the_server_is_identified(served):
+    """It must not pass for another product, where dlt's own loader would store a stale state."""
+    house, server = served
+    shop = Shop(2)
+    house.with_actions(shop).run().ok()
+    shop.count = 3
+
+    def cut(original, database, text, *values):
+        if "version()" in text:
+            server.cut_connections()
+        return original(database, text, *values)
+
+    with jobs.patch("rivers_dlt._databases.base:Database.query", cut):
+        assert not house.with_actions(shop).run().green
+    assert_exact(house, 2)
+    house.with_actions(shop).run().ok()
+    assert_exact(house, 3)

@@ -16,11 +16,12 @@ class MySQL(AlchemyDatabase):
     ddl_rolls_back = False
 
     def is_genuine(self) -> bool:
-        # StarRocks and others lack the variable.
-        with self.connected(), suppress(DatabaseException):
-            ((version, engine),) = self.query("SELECT version(), @@default_storage_engine")
-            return engine == "InnoDB" and not re.search("TiDB|Vitess|OceanBase", version)
-        return False
+        # Both work on look-alikes too, so that a lost connection never passes for one.
+        with self.connected():
+            ((version,),) = self.query("SELECT version()")
+            engines = self.query("SHOW VARIABLES LIKE 'default_storage_engine'")
+        is_innodb = any(engine == "InnoDB" for _, engine in engines)
+        return is_innodb and not re.search("TiDB|Vitess|OceanBase", version)
 
     def batches(self, query: str, values: Sequence[object], columns: Any) -> Iterator[Any]:
         with self.connected():
