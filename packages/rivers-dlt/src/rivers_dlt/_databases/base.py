@@ -143,7 +143,7 @@ class TransactionalDatabase(Database):
         raise NotImplementedError
 
     def is_genuine(self) -> bool:
-        """False for another product that speaks this one's protocol."""
+        """False for another product that speaks this one's protocol. An error proves neither."""
         return True
 
     @property
