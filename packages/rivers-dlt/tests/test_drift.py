@@ -140,3 +140,14 @@ def test_rows_that_a_contract_drops_are_counted(duck, hints, good):
     rows[:] = [{"id": "x"}, {"id": "y"}] + [{"id": 2}] * good
     loaded = repo.run().ok().green["shop_a"]
     assert (loaded["dlt/rows_loaded"], loaded["dlt/rows_discarded"]) == (good, 2)
+
+
+def test_the_error_of_fail_has_a_public_name(duck):
+    rows = [{"id": 1}]
+    repo = duck.with_actions(lambda: source(growing("a", rows.copy)), on_drift="fail")
+    repo.run().ok()
+    rows.append({"id": 2, "city": "Oslo"})
+    stored = repo.run().stored
+    assert "rivers_dlt.errors.DriftError" in stored
+    assert "rivers_dlt._plan.drift.DriftError" not in stored
+    assert duck.ids("a") == [1]

@@ -1,5 +1,7 @@
 """The errors that the plugin adds to dlt's own."""
 
+from collections.abc import Collection
+
 from dlt.common.exceptions import TerminalException
 
 
@@ -9,6 +11,13 @@ class PendingPackageError(RuntimeError):
 
 class RefusedError(ValueError, TerminalException):
     """The load, as it was asked for, would lose or repeat rows."""
+
+
+class DriftError(RefusedError):
+    """The source has changed shape, and `on_drift` is "fail"."""
+
+    # Not an argument: an error that its text cannot rebuild breaks a pool of workers.
+    resources: Collection[str] = ()
 
 
 class CancelledError(RuntimeError, TerminalException):

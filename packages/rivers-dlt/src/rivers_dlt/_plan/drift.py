@@ -6,12 +6,7 @@ from dlt.common.schema import Schema
 
 from rivers_dlt._dlt.schema import Columns, loaded_chain_of
 from rivers_dlt._plan.reads import Group
-from rivers_dlt.errors import RefusedError
-
-
-class DriftError(RefusedError):
-    # Not an argument: an error that its text cannot rebuild breaks a pool of workers.
-    resources: Collection[str] = ()
+from rivers_dlt.errors import DriftError
 
 
 def drift_of(group: Group, resource: str, known: Columns, schema: Schema) -> list[str]:

@@ -19,7 +19,7 @@ from rivers_dlt._dlt.pipelines import own_folder, reread, sync
 from rivers_dlt._dlt.schema import columns_of, is_repeatable
 from rivers_dlt._dlt.state import SourceState, source_state
 from rivers_dlt._dlt.versions import CAN_ABORT
-from rivers_dlt._plan.drift import DriftError, refusal_of
+from rivers_dlt._plan.drift import refusal_of
 from rivers_dlt._plan.groups import can_be_read_again, independent_groups, with_tied
 from rivers_dlt._plan.reads import Load, OnDrift, Read, Request, resources_of
 from rivers_dlt._run.extract import extract
@@ -29,7 +29,7 @@ from rivers_dlt._run.loader import Mends
 from rivers_dlt._run.stopping import check
 from rivers_dlt._shared.cancel import Cancellation
 from rivers_dlt._shared.policy import is_interrupt
-from rivers_dlt.errors import PendingPackageError, RefusedError
+from rivers_dlt.errors import DriftError, PendingPackageError, RefusedError
 
 _LAST_READ = "read.json"
 _UPGRADE = "upgrade to dlt 1.30 or later"
