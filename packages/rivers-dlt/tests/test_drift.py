@@ -8,7 +8,7 @@ import pytest
 from dlt.sources.sql_database import sql_database
 from pydantic import BaseModel
 
-from warehouse import Queue, growing, needs_abort, plain, source
+from warehouse import Queue, growing, needs_abort, plain, source, upto
 
 CHANGES = {
     "new column a.city (text)": {"city": "Oslo"},
@@ -106,6 +106,132 @@ def test_a_read_without_rows_loses_no_column(duck):
     repo.run().ok()
     pages.clear()
     assert not repo.run().ok().each("dlt/drift")
+
+
+@pytest.mark.parametrize("loader", ["ours", "dlts"])
+@pytest.mark.parametrize("on_drift", ["warn", "fail"])
+def test_a_key_of_plain_dicts_vanishes(duck, on_drift, loader, monkeypatch):
+    monkeypatch.setenv("USE_SINGLE_DATASET", str(loader == "ours"))
+    pages = [[{"id": n, "Age": 1, "note": "x"} for n in upto(20)], [{"id": 21, "Age": 1}]]
+
+    def build():
+        return source(dlt.resource(pages, name="a", write_disposition="replace"))
+
+    repo = duck.with_actions(build, on_drift=on_drift)
+    repo.run().ok()
+    pages[:] = [[{"id": 3}], [{"id": 4}]]
+    if on_drift == "fail":
+        assert all("vanished column a.age." in repo.run().error for _ in range(2))
+        assert duck.ids("a") == upto(21)
+    else:
+        assert repo.run().ok().each("dlt/drift") == {"shop_a": "vanished column a.age"}
+        assert not repo.run().ok().each("dlt/drift")
+
+
+@pytest.mark.parametrize(
+    ("reads", "reported_in"),
+    [("xx--", [3]), ("xx-x--", []), ("x---", []), ("xx..-.-x--", [6]), ("-xx--", [4])],
+)
+def test_a_key_vanishes_once_two_pages_in_a_row_lack_it(duck, reads, reported_in):
+    rows, reported = [], []
+    repo = duck.with_actions(lambda: source(plain("a", rows.copy)))
+    for number, read in enumerate(reads):
+        rows[:] = {"x": [{"id": 1, "age": 1}] * 10, "-": [{"id": 1}], ".": []}[read]
+        reported += [number] * ("vanished" in str(repo.run().ok().each("dlt/drift")))
+    assert reported == reported_in
+
+
+@needs_abort
+class TestQueuesOnDltsLoader:
+    @pytest.fixture(autouse=True)
+    def _drifted(self, duck, monkeypatch):
+        monkeypatch.setattr("rivers_dlt._databases.TransactionalDatabase.commits_once", False)
+        self.queues = {name: Queue([{"id": 1}]) for name in "pq"}
+        self.rows = [{"id": 1}]
+        self.repo = duck.with_actions(self.build, on_drift="fail")
+        self.first = self.repo.run().ok().versions
+        self.add(2, city="Oslo")
+
+    def build(self):
+        queues = (plain(name, queue.drain) for name, queue in self.queues.items())
+        return source(*queues, growing("a", self.rows.copy))
+
+    def add(self, number, **fields):
+        self.queues["q"].append({"id": number} | fields)
+        for rows in (self.queues["p"], self.rows):
+            rows.append({"id": number})
+
+    def assert_accepted(self, duck, count):
+        outcome = duck.with_actions(self.build).run().ok()
+        assert [duck.ids(table) for table in "apq"] == [upto(count)] * 3
+        assert "new column q.city" in outcome.each("dlt/drift")["shop_q"]
+        assert outcome.versions["shop_q"] != self.first["shop_q"]
+        unknown = "_dlt_load_id not in (select load_id from raw._dlt_loads)"
+        assert not duck.query(f"select id from raw.q where {unknown}")
+        self.repo.run().ok()
+        assert duck.ids("q") == upto(count)
+
+    def test_the_others_keep_loading(self, duck):
+        for count in (2, 3, 4):
+            outcome = self.repo.run()
+            assert set(outcome.green) == {"shop_a", "shop_p"}
+            assert "new column q.city" in outcome.failed["shop_q"]
+            assert [duck.ids(table) for table in "apq"] == [upto(count), upto(count), [1]]
+            self.add(count + 1)
+        self.assert_accepted(duck, 5)
+
+    @pytest.mark.parametrize("step", ["normalize", "abort_packages", "load"])
+    @pytest.mark.parametrize("on_drift", ["warn", "fail"])
+    @pytest.mark.parametrize("earlier_runs", [0, 1])
+    def test_a_run_that_breaks_off_loses_nothing(
+        self, duck, monkeypatch, step, on_drift, earlier_runs
+    ):
+        for _ in range(earlier_runs):
+            self.repo.run()
+        with monkeypatch.context() as patched:
+            patched.setattr(dlt.Pipeline, step, lambda *_: 1 / 0)
+            assert self.repo.run().failed
+        if on_drift == "fail":
+            assert set(self.repo.run().failed) == {"shop_q"}
+        self.assert_accepted(duck, 2)
+
+    def test_plain_dlt_finishes_the_package(self, duck, monkeypatch):
+        with monkeypatch.context() as patched:
+            patched.setattr(dlt.Pipeline, "normalize", lambda *_: 1 / 0)
+            assert self.repo.run().failed
+        duck.pipeline().run()
+        self.repo.run().ok()
+        assert [duck.ids(table) for table in "apq"] == [[1, 2]] * 3
+
+    @pytest.mark.parametrize(("action", "left"), [("discard_pending", [1]), ("full_refresh", [])])
+    def test_an_action_gives_the_rows_up(self, duck, action, left):
+        self.repo.run()
+        self.queues["q"].append({"id": 3})
+        self.repo.act(action, "shop_q").ok()
+        self.repo.run().ok()
+        assert duck.ids("q") == [*left, 3]
+
+
+@needs_abort
+def test_on_dlts_loader_a_position_waits_with_its_rows(duck, monkeypatch):
+    monkeypatch.setenv("USE_SINGLE_DATASET", "false")
+    rows = [{"id": 1}]
+
+    def read():
+        state = dlt.current.resource_state()
+        start, state["read"] = state.get("read", 0), len(rows)
+        return rows[start:]
+
+    def build():
+        return source(plain("a", read), growing("b", lambda: [{"id": r["id"]} for r in rows]))
+
+    repo = duck.with_actions(build, on_drift="fail")
+    repo.run().ok()
+    rows.append({"id": 2, "city": "Oslo"})
+    assert [set(repo.run().green) for _ in range(2)] == [{"shop_b"}] * 2
+    for house in (duck.elsewhere(), duck):
+        house.with_actions(build).run().ok()
+        assert duck.ids("a") == duck.ids("b") == [1, 2]
 
 
 def test_fail_loses_no_row_of_a_queue(duck):

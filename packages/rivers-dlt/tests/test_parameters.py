@@ -6,7 +6,7 @@ import dlt
 import pyarrow as pa
 import pytest
 import rivers as rs
-from dlt.sources.sql_database import sql_database
+from dlt.sources.sql_database import sql_database, sql_table
 from pydantic import BaseModel
 from rivers.integrations.dlt import dlt_assets
 
@@ -136,12 +136,72 @@ def test_on_pending_arrives(duck):
     assert not duck.held()
 
 
-@pytest.mark.parametrize("options", [{}, {"defer_table_reflect": True, "table_names": list("abc")}])
-def test_a_vanished_table_fails_only_its_output(duck, options):
+ORIGIN = "sqlite:///origin.db"
+
+
+def with_hints():
+    tables = sql_database(ORIGIN)
+    tables.b.apply_hints(primary_key="id")
+    tables.resources["d"].apply_hints(primary_key="id")
+    return tables
+
+
+def one_by_one():
+    return source(*(sql_table(ORIGIN, table) for table in "abcd"), name="sql_database")
+
+
+REFLECTED = {
+    "all": lambda: sql_database(ORIGIN),
+    "deferred": lambda: sql_database(ORIGIN, table_names=list("abcd"), defer_table_reflect=True),
+    "table_names": lambda: sql_database(ORIGIN, table_names=list("abcd")),
+    "with_resources": lambda: sql_database(ORIGIN).with_resources(*"abcd"),
+    "with_hints": with_hints,
+    "one_by_one": one_by_one,
+}
+
+
+def origin_of(tables):
     origin = sqlite3.connect("origin.db")
-    origin.executescript("".join(f"create table {t} as select 1 as id;" for t in "abc"))
-    repo = duck.with_actions(lambda: sql_database("sqlite:///origin.db", **options))
+    origin.executescript("".join(f"create table {t} as select 1 as id;" for t in tables))
+    return origin
+
+
+@pytest.mark.parametrize("form", ["table_names", "with_resources", "one_by_one"])
+def test_a_table_that_is_gone_at_definition_keeps_its_output(duck, form):
+    origin_of("acd")
+    repo = duck.with_actions(REFLECTED[form], run_kwargs={"write_disposition": "replace"})
+    assert set(repo.run().failed) == {"sql_database_b"}
+    repo.act("full_refresh", "sql_database_a").ok()
+    origin_of("b")
+    repo.run().ok()
+    assert [duck.ids(table) for table in "abcd"] == [[1]] * 4
+
+
+def test_a_misspelt_hint_is_no_vanished_table(duck):
+    origin_of("acd")
+    with pytest.raises(AttributeError, match="b"):
+        duck.with_actions(with_hints)
+
+
+def test_what_a_vanished_table_feeds_fails_with_it(duck):
+    def build():
+        tables = sql_database(ORIGIN, table_names=["a", "b"])
+        tables.resources.add(tables.b | dlt.transformer(lambda rows: rows, name="copy"))
+        return tables
+
+    origin = origin_of("ab")
+    repo = duck.with_actions(build)
     origin.executescript("drop table b")
+    assert set(repo.run().green) == {"sql_database_a"}
+    assert duck.tables() == {"a"}
+
+
+@pytest.mark.parametrize("form", REFLECTED)
+def test_a_vanished_table_fails_only_its_output(duck, form):
+    origin = origin_of("abcd")
+    repo = duck.with_actions(REFLECTED[form])
+    origin.executescript("drop table b; drop table d")
     outcome = repo.run()
-    assert set(outcome.failed) == {"sql_database_b"}
+    assert set(outcome.failed) == {"sql_database_b", "sql_database_d"}, outcome.error
+    assert duck.tables() == {"a", "c"}
     assert duck.ids("a") == duck.ids("c") == [1]

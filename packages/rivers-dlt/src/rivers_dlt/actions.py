@@ -15,7 +15,7 @@ from rivers_dlt._plan.schedule import Schedule
 from rivers_dlt._run.call import Call, check_pipeline, missing_resources
 from rivers_dlt._run.loader import Loader
 from rivers_dlt._run.metadata import Result
-from rivers_dlt._run.recipe import CONTEXT, Recipe, Values, as_source, stand_in
+from rivers_dlt._run.recipe import CONTEXT, Recipe, Values, stand_in
 from rivers_dlt._run.step import Outcome, Step
 from rivers_dlt._shared.partitions import Window, partitions_of
 from rivers_dlt._shared.selection import repository_of, selection_of, serve_together, without_own
@@ -149,7 +149,7 @@ class Actions:
             pipeline = recipe.pipeline.build_for(context.action, given)
             check_pipeline(pipeline)
             try:
-                source = as_source(recipe.source.build_for(context.action, given), recipe.source)
+                source = recipe.source_from(lambda: recipe.source.build_for(context.action, given))
             except RefusedError:
                 if reads_source:
                     raise

@@ -9,6 +9,7 @@ import rivers as rs
 from dlt.extract import DltResource, DltSource
 
 from rivers_dlt._dlt.pickling import Portable
+from rivers_dlt._dlt.reflection import despite_lost_tables
 from rivers_dlt._dlt.secrets import masked
 from rivers_dlt._plan.reads import OnDrift, Rules
 from rivers_dlt._run.call import Call, OnPending
@@ -111,7 +112,8 @@ def _listed(source: Builder, names: Sequence[str] | None, asset_name: str | None
             "List its resources in resource_names."
         )
     if names is None:
-        return as_source(source.build({}), source)
+        # A worker defines its assets anew, so a lost table must keep its output.
+        return despite_lost_tables(lambda: as_source(source.build({}), source))[0]
     if isinstance(names, str):
         raise TypeError(f"resource_names takes a list: [{names!r}].")
     if not (name := asset_name or name_of(source.function.value)):

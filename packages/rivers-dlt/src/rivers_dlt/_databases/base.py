@@ -54,6 +54,16 @@ class Database:
         owner = self.sql if self.has_sql else self.client
         return getattr(owner, "dataset_name", self.pipeline.dataset_name) or ""
 
+    @property
+    def identity(self) -> str:
+        """Tells this dataset from that of the same name in another database."""
+        return hashlib.sha256(repr(self.place).encode()).hexdigest()[:16]
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        config = self.client.config
+        return config.destination_name, config.fingerprint(), self.pipeline.dataset_name
+
     def display_name(self, table: str) -> str:
         if self.has_sql:
             return str(self.sql.make_qualified_table_name(table, quote=False))
@@ -158,12 +168,10 @@ class TransactionalDatabase(Database):
         return self.client.config.credentials
 
     @property
-    def identity(self) -> str:
-        """Tells this dataset from that of the same name in another database."""
+    def place(self) -> tuple[object, ...]:
         given = self.credentials
         socket = [(given.query or {}).get(name) for name in ("host", "unix_socket")]
-        place = (type(self).__name__, given.host, given.port, socket, given.database, self.dataset)
-        return hashlib.sha256(repr(place).encode()).hexdigest()[:16]
+        return type(self).__name__, given.host, given.port, socket, given.database, self.dataset
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

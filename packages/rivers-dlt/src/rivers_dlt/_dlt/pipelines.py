@@ -1,7 +1,7 @@
 """What dlt keeps private about a pipeline: its destination, its cache and its trace."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,11 +13,13 @@ from dlt.common.destination import AnyDestination
 from dlt.common.destination.client import JobClientBase
 from dlt.common.pipeline import StateInjectableContext
 from dlt.common.schema import Schema
+from dlt.extract import DltSource
 from dlt.load.configuration import LoaderConfiguration
 from dlt.pipeline.pipeline import with_runtime_trace
 
 from rivers_dlt._dlt.attributes import replaced
 from rivers_dlt._dlt.locks import folder_lock
+from rivers_dlt._dlt.packages import NEW, Job
 from rivers_dlt._dlt.state import SourceState, source_state, with_source_state
 
 T = TypeVar("T")
@@ -94,6 +96,7 @@ def state_edited(
     original = pipeline._extract_source
 
     def extract(step: Any, source: Any, *args: Any, **kwargs: Any) -> str:
+        vars(pipeline)["_extract_source"] = original  # its next call extracts the state itself
         state: Any = pipeline._container[StateInjectableContext].state
         state.update(
             with_source_state(state, source.name, before(source_state(state, source.name)))
@@ -105,6 +108,26 @@ def state_edited(
 
     with replaced(pipeline, _extract_source=extract):
         yield
+
+
+def extract_files(
+    pipeline: dlt.Pipeline,
+    schema: Schema,
+    jobs: Sequence[Job],
+    edit: Callable[[SourceState, str], SourceState],
+) -> str:
+    """Make a package of files that were extracted before, and return its load id."""
+
+    def fill(state: SourceState, load_id: str) -> SourceState:
+        pipeline._schema_storage.set_live_schema(schema)
+        (folder,) = Path(pipeline.working_dir).glob(f"normalize/*/{load_id}/{NEW}")
+        for job in jobs:
+            job.link_into(folder)
+        return edit(state, load_id)
+
+    nothing = DltSource((pipeline.schemas.get(schema.name) or schema).clone(), schema.name, [])
+    with state_edited(pipeline, lambda state: state, fill):
+        return pipeline.extract(nothing).loads_ids[0]
 
 
 def client_of(pipeline: dlt.Pipeline, schema: Schema) -> JobClientBase:

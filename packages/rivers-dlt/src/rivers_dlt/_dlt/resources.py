@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from dlt.extract import DltResource
+from dlt.extract import DltResource, DltSource
 from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
 from dlt.extract.items_transform import ValidateItem
 
@@ -23,6 +23,10 @@ def head(resource: DltResource) -> object:
 
 def rename(resource: DltResource, name: str) -> None:
     resource._pipe.name = name
+
+
+def remove(source: DltSource, name: str) -> None:
+    dict.pop(source.resources, name)  # dlt allows no `del`
 
 
 def cursor_of(resource: DltResource) -> Incremental[Any] | None:

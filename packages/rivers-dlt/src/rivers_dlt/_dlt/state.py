@@ -17,6 +17,7 @@ class Stamp(NamedTuple):
     tables: tuple[str, ...] = ()  # dlt's schema names only the last writer of each table
     keys: tuple[str, ...] = ()  # the partition keys, without their time, that have loaded rows
     columns: Mapping[str, str] = {}  # those that the source last declared, with a type or ""
+    fields: Mapping[str, int | str] = {}  # the keys of its dicts, with how surely each comes
     # What a downstream read must know, without calling the source.
     output: str = ""
     table: str = ""  # empty if a function picks it

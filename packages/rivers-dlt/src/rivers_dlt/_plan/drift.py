@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dlt.common.schema import Schema
 
 from rivers_dlt._dlt.schema import Columns, loaded_chain_of
-from rivers_dlt._plan.reads import Group
+from rivers_dlt._plan.reads import Group, resources_of
 from rivers_dlt.errors import DriftError
 
 
@@ -29,7 +29,7 @@ def refusal_of(groups: Collection[Group], known: Columns, schema: Schema) -> Dri
         f"The source has changed shape, so no row of {', '.join(drifted)} was loaded: "
         f'{"; ".join(lines)}. To accept that, run once with on_drift="warn", or refresh.'
     )
-    error.resources = drifted
+    error.resources = resources_of(group for group in groups if group.rows.keys() & drifted)
     return error
 
 

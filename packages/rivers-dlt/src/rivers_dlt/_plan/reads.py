@@ -1,7 +1,7 @@
 """A read of a source: what was asked for, what it brought, and what has been loaded of it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal
@@ -9,8 +9,8 @@ from typing import Any, Literal
 from dlt.extract import DltSource
 
 from rivers_dlt._dlt.schema import Columns
-from rivers_dlt._dlt.state import SourceState
-from rivers_dlt._plan.groups import Resource, can_be_read_again
+from rivers_dlt._dlt.state import SourceState, position_of
+from rivers_dlt._plan.groups import Resource, can_be_read_again, with_tied
 from rivers_dlt._shared.partitions import Window
 
 OnDrift = Literal["warn", "fail"]
@@ -67,6 +67,14 @@ class Request:
     def can_be_read_again(self) -> bool:
         return can_be_read_again(self.resources)
 
+    def due(
+        self, failed: Collection[str], has_loaded: Callable[[str, Scope], bool]
+    ) -> "Request | None":
+        """What is left of it."""
+        stopped = with_tied(self.resources, failed)
+        left = [r for r in self.resources if not (r in stopped or has_loaded(r.name, self.scope))]
+        return replace(self, resources=left) if left else None
+
 
 class Recovery(StrEnum):
     """What becomes of rows that did not commit."""
@@ -96,12 +104,16 @@ class Group:
     is_ranged: bool = False
     refusals: int = 0
     stamps: dict[str, dict[str, Any]] = field(default_factory=dict)  # after the read
-    vanished: dict[str, list[str]] = field(default_factory=dict)  # resource: declared columns
+    vanished: dict[str, list[str]] = field(default_factory=dict)  # resource: its lost columns
     invalid_rows: dict[str, int] = field(default_factory=dict)  # that a model discarded
 
     @property
     def name(self) -> str:
         return min(self.rows)
+
+    def has_moved(self, state: SourceState) -> bool:
+        """Whether another run has changed the positions that it was read from."""
+        return any(position_of(state, key) != was for key, was in self.before.items())
 
     @property
     def drops(self) -> bool:

@@ -14,7 +14,6 @@ from rivers_dlt._dlt.schema import keys_of
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.speed import uncompressed
 from rivers_dlt._dlt.state import SourceState
-from rivers_dlt._plan.groups import with_tied
 from rivers_dlt._plan.reads import Group, OnDrift, Recovery, Request, resources_of, tables_of
 from rivers_dlt._plan.schemas import version_of
 from rivers_dlt._run.delivery import Delivery, Miss
@@ -95,16 +94,9 @@ class AtomicLoader:
                 names = [resource.name for resource in request.resources]
                 errors |= {name: self._blocked[name] for name in names if name in self._blocked}
             errors |= self._resume_cursors(request, errors)
-            stopped = with_tied(request.resources, errors)
-            due = [
-                resource
-                for resource in request.resources
-                if resource not in stopped
-                and not self.history.has_loaded(resource.name, request.scope)
-            ]
-            if not due:
+            if not (due := request.due(errors, self.history.has_loaded)):
                 return list(dict.fromkeys(errors.values()))
-            request = replace(request, resources=due)
+            request = due
             # A read that had to be repeated keeps the others waiting, and so gets through.
             is_beside = bool(request.window or request.scope.key) and number == 0
             errors |= self._read_and_commit(request, is_beside)
@@ -131,11 +123,7 @@ class AtomicLoader:
         self._delivery.confirm_earlier_pod(self._schema)
 
     def _held_of(self, resources: Collection[str]) -> list[tuple[Batch, list[Group]]]:
-        batches = [batch for batch in self._held.batches if batch.read.source == self._schema.name]
-        return [
-            (batch, [group for group in batch.read.groups if group.rows.keys() & resources])
-            for batch in batches
-        ]
+        return self._held.of(self._schema.name, resources)
 
     def _resume_cursors(self, request: Request, blocked: Errors) -> Errors:
         """Load what spares the source a read, and drop what the coming read supersedes."""

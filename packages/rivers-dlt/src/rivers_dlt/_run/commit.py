@@ -13,7 +13,7 @@ from rivers_dlt._databases import TransactionalDatabase
 from rivers_dlt._dlt import bulk, jobs
 from rivers_dlt._dlt.packages import Job
 from rivers_dlt._dlt.schema import loaded_chain_of
-from rivers_dlt._dlt.state import STAMP, SourceState, Stamp, position_of, stamp_of
+from rivers_dlt._dlt.state import STAMP, SourceState, Stamp, stamp_of
 from rivers_dlt._plan.reads import Group, Recovery, tables_of
 from rivers_dlt._plan.schemas import merge, version_of
 from rivers_dlt._run import tables
@@ -96,7 +96,7 @@ class Commit:
         state = stored.source_state
 
         def has_moved(group: Group) -> bool:
-            return any(position_of(state, key) != was for key, was in group.before.items()) or any(
+            return group.has_moved(state) or any(
                 stamp_of(state, name).version not in (was, *self.own_loads)
                 for name, was in group.versions.items()
             )

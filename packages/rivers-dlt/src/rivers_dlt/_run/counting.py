@@ -1,4 +1,4 @@
-"""Counts a resource's rows while it is extracted, and notes the columns that it declares."""
+"""Counts a resource's rows while it is extracted, and notes the columns that it has."""
 
 from collections import Counter
 from typing import Any
@@ -12,6 +12,7 @@ from dlt.extract.items import TableNameMeta
 from dlt.extract.items_transform import ItemTransform
 
 from rivers_dlt._dlt.resources import around_validator
+from rivers_dlt._plan.fields import Fields
 
 
 class RowCounter(ItemTransform[Any, dict[str, Any]]):
@@ -25,6 +26,9 @@ class RowCounter(ItemTransform[Any, dict[str, Any]]):
         self._resource = resource
         self._normalized: dict[str, str] = {}
         self._frame_columns: dict[str, None] = {}
+        self._keys: set[Any] = set()  # of its dicts
+        self._shared_keys: set[Any] | None = None  # by all of them
+        self._pages = 0
         self._offered, self._valid = _Total(), _Total()
         self._schema: Any = None  # exists only inside the extraction, which calls `bind`
         around_validator(resource, self._offered, self._valid)
@@ -52,7 +56,18 @@ class RowCounter(ItemTransform[Any, dict[str, Any]]):
         if hasattr(item, "shape"):
             names = item.column_names if hasattr(item, "column_names") else item.columns
             self._frame_columns |= dict.fromkeys(map(str, names))
+        else:
+            self._note_keys(item)
         return item
+
+    def fields(self) -> Fields:
+        normalize = self._schema.naming.normalize_path
+        # dlt has a name of its own for a blank key.
+        names = {key: normalize(key) for key in self._keys if isinstance(key, str) and key.strip()}
+        shared = {names[key] for key in self._shared_keys or () if key in names}
+        return Fields(
+            rows=self.rows.total(), pages=self._pages, in_some=set(names.values()), in_all=shared
+        )
 
     def declared_columns(self) -> dict[str, str]:
         """Each one's type, or "". Empty if they are unknown, as for plain dicts."""
@@ -61,6 +76,18 @@ class RowCounter(ItemTransform[Any, dict[str, Any]]):
         names = self._frame_columns or kinds
         normalize = self._schema.naming.normalize_path
         return {normalize(name): kinds.get(name, "") for name in names}
+
+    def _note_keys(self, item: Any) -> None:
+        is_page = isinstance(item, list)
+        if not (rows := [row for row in (item if is_page else [item]) if isinstance(row, dict)]):
+            return
+        keys = set().union(*rows)
+        is_uniform = sum(map(len, rows)) == len(keys) * len(rows)
+        shared = keys if is_uniform else keys.intersection(*rows)
+        self._keys |= keys
+        self._shared_keys = shared if self._shared_keys is None else self._shared_keys & shared
+        # Single rows do not show where a page ends.
+        self._pages = self._pages + 1 if is_page else max(self._pages, 1)
 
     def _count(self, table: str, rows: int) -> None:
         if not rows:

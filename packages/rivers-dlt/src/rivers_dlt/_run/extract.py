@@ -105,6 +105,11 @@ def _stamp(
         # Without rows, only columns that have a hint can be seen.
         unseen = {} if counter.rows else {n: kind for n, kind in was.columns.items() if not kind}
         stamp = stamp._replace(columns={**unseen, **declared})
+        # A column that is no longer declared has been reported already.
+        known = {n: v for n, v in was.fields.items() if n in stamp.columns or n not in was.columns}
+        # Another partition key may never have had it.
+        may_vanish = set(was.keys).issuperset(filter(None, request.scope.slices))
+        stamp = stamp._replace(fields=counter.fields().after(known, may_vanish=may_vanish))
     if resource.name not in rules.outputs:
         return stamp
     table = request.options.get("table_name") or request.source.resources[resource.name].table_name

@@ -112,6 +112,15 @@ class HeldRows:
     def batches(self) -> list[Batch]:
         return [batch for batch in self._batches if batch.read.groups]
 
+    def of(self, source: str, resources: Collection[str]) -> list[tuple[Batch, list[Group]]]:
+        """The batches that hold rows of these resources, each with their groups."""
+        return [
+            (batch, groups)
+            for batch in self.batches
+            if batch.read.source == source
+            and (groups := [group for group in batch.read.groups if group.rows.keys() & resources])
+        ]
+
     def forget(self) -> None:
         self._batches = []
 

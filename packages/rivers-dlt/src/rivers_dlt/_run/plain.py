@@ -3,7 +3,7 @@
 It deletes no rows, moves no job files and changes no setting, so it is never worse than dlt.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 
@@ -20,13 +20,13 @@ from rivers_dlt._dlt.schema import columns_of, is_repeatable
 from rivers_dlt._dlt.state import SourceState, source_state
 from rivers_dlt._dlt.versions import CAN_ABORT
 from rivers_dlt._plan.drift import refusal_of
-from rivers_dlt._plan.groups import can_be_read_again, independent_groups, with_tied
 from rivers_dlt._plan.reads import Load, OnDrift, Read, Request, resources_of
 from rivers_dlt._run.extract import extract
 from rivers_dlt._run.foreign import Journal, guess_groups
 from rivers_dlt._run.history import History
 from rivers_dlt._run.loader import Mends
 from rivers_dlt._run.stopping import check
+from rivers_dlt._run.withheld import Withheld
 from rivers_dlt._shared.cancel import Cancellation
 from rivers_dlt._shared.policy import is_interrupt
 from rivers_dlt.errors import DriftError, PendingPackageError, RefusedError
@@ -57,6 +57,7 @@ class PlainLoader:
         self._cancellation = cancellation
         self._on_drift = on_drift
         self._is_synced = False
+        self._withheld = Withheld(database)
 
     @property
     def database(self) -> Database:
@@ -80,8 +81,10 @@ class PlainLoader:
         }
 
     def held_with(self, resources: Collection[str]) -> set[str]:
+        self._open(discard_damaged=True)
+        withheld = self._withheld.rows.of(self._source, resources)
         # dlt can only abort everything that is pending.
-        return {
+        return resources_of(group for _, groups in withheld for group in groups) | {
             name if read.source == self._source else f"{read.source}.{name}"
             for _, read in self._pending()
             for group in read.groups
@@ -90,13 +93,17 @@ class PlainLoader:
         }
 
     def discard(self, resources: Collection[str]) -> None:
-        if Package.pending(self._pipeline):
+        self._open(discard_damaged=True)
+        if packages := Package.pending(self._pipeline):
             if not CAN_ABORT:
                 raise RefusedError(f"Only a later dlt can rewind the cursors: {_UPGRADE}.")
+            self._withheld.release([package.load_id for package in packages])
             self._abort()
+        self._drop_withheld(resources)
 
     def recover(self, cleared: Collection[str] = ()) -> None:
         pipeline, dataset = self._pipeline, self._pipeline.dataset_name
+        self._open(discard_damaged=False)
         if not (packages := Package.pending(pipeline)):
             Journal.delete(pipeline)
             return
@@ -115,7 +122,9 @@ class PlainLoader:
         except (PipelineStepFailed, DriftError) as error:
             if is_interrupt(error) or not (packages := Package.pending(pipeline)):
                 raise
-            if not (CAN_ABORT and cleared and self.held_with(cleared).issubset(cleared)):
+            is_withheld = isinstance(error, DriftError) and self._can_withhold()
+            is_cleared = CAN_ABORT and cleared and self.held_with(cleared).issubset(cleared)
+            if not (is_withheld or is_cleared):
                 reason = getattr(error, "exception", error)
                 raise self._mends.stuck(packages[0].load_id, reason) from error
             self._abort()
@@ -123,46 +132,79 @@ class PlainLoader:
             reread(pipeline, dataset)
 
     def load(self, request: Request) -> list[Exception]:
-        parts = [request.resources]
-        if self._on_drift == "fail" and not request.options.get("refresh"):
-            # dlt aborts only a whole package, so what cannot be read again gets one of its own.
-            groups = independent_groups(request.resources)
-            kept = [r for group in groups if not can_be_read_again(group) for r in group]
-            parts = [[resource for resource in request.resources if resource not in kept], kept]
-        requests = [replace(request, resources=part) for part in parts if part]
-        return [error for each in requests for error in self._load(each)]
-
-    def _load(self, request: Request) -> list[Exception]:
         self.recover()  # an earlier request of this step may have failed
+        errors: dict[str, Exception] = {}
+        while due := request.due(errors, self.history.has_loaded):
+            earlier = None if request.options.get("refresh") else self._repack(due)
+            read = earlier or self._extract(due)
+            folder = own_folder(self._pipeline)
+            folder.mkdir(exist_ok=True)
+            FileStorage.save_atomic(str(folder), _LAST_READ, json.typed_dumpb(asdict(read)), "b")
+            try:
+                self._finish([read])
+            except DriftError as error:
+                if not self._can_withhold():
+                    raise
+                self._abort()
+                errors |= dict.fromkeys(error.resources, error)
+                continue
+            if not earlier:
+                self._drop_withheld(resources_of(group for group in read.groups if group.refresh))
+                break
+        return list(dict.fromkeys(errors.values()))
+
+    def _open(self, *, discard_damaged: bool) -> None:
+        self._withheld.rows.open(discard_damaged=discard_damaged, mend=self._mends.discard)
+        self._withheld.release()
+
+    def _extract(self, request: Request) -> Read:
         # Half a read must not load here, so one that may drain a queue goes on to its end.
         stop = self._cancellation if request.can_be_read_again else None
         read, _ = extract(self._pipeline, request, stop)
         self.history.note_read(read)
-        folder = own_folder(self._pipeline)
-        folder.mkdir(exist_ok=True)
-        FileStorage.save_atomic(str(folder), _LAST_READ, json.typed_dumpb(asdict(read)), "b")
-        try:
-            self._finish([read])
-        except DriftError as error:
-            if not (CAN_ABORT and request.can_be_read_again):
-                raise
-            self._abort()
-            stopped = with_tied(request.resources, error.resources)
-            rest = [resource for resource in request.resources if resource not in stopped]
-            return [error, *(self._load(replace(request, resources=rest)) if rest else ())]
-        return []
+        return read
+
+    def _repack(self, request: Request) -> Read | None:
+        """The oldest rows that drift has kept from loading, as a new package."""
+        names = [resource.name for resource in request.resources]
+        for batch, groups in self._withheld.rows.of(self._source, names):
+            batch.remove([group for group in groups if self._withheld.is_superseded(batch, group)])
+            if groups := batch.current(groups):
+                if path := next(filter(None, map(batch.damaged_file, groups)), None):
+                    raise self._mends.stuck(batch.id, f"{path} is damaged. Restore it.")
+                read = self._withheld.repack(batch, groups)
+                if self.history.is_own(batch.read):
+                    self.history.note_read(read)
+                return read
+        return None
+
+    def _drop_withheld(self, resources: Collection[str]) -> None:
+        for batch, groups in self._withheld.rows.of(self._source, resources):
+            batch.remove(groups)
+
+    def _can_withhold(self) -> bool:
+        """Whether aborting the pending packages loses no row, and repeats none."""
+        return CAN_ABORT and all(
+            not package.has_begun
+            and (self._withheld.has(package) or all(g.can_be_read_again for g in read.groups))
+            for package, read in self._pending()
+        )
 
     def _finish(self, reads: Sequence[Read]) -> None:
         pipeline = self._pipeline
+        for extracted, read in self._to_check(reads) if CAN_ABORT else ():
+            self._withheld.keep(read, extracted)
         normalized = pipeline.normalize() if pipeline.list_extracted_load_packages() else None
         check(self._cancellation)
-        for read in reads:
-            self._check_drift(read)
+        for ready, read in self._to_check(reads):
+            if error := refusal_of(read.groups, read.known_columns or {}, ready.schema):
+                raise error
         info = pipeline.load() if pipeline.list_normalized_load_packages() else None
         for read in reads:
             package = Package.find(pipeline, read.id)  # dlt deletes one that is empty
             if package and package.status != "loaded":
                 continue
+            self._withheld.release([read.id])
             jobs = package.jobs() if package else []
             failed = {job.root for job in jobs if job.state == FAILED}
             groups = [group for group in read.groups if not failed.intersection(group.tables)]
@@ -185,16 +227,13 @@ class PlainLoader:
             self._log.info("%s", info)
             info.raise_on_failed_jobs()
 
-    def _check_drift(self, read: Read) -> None:
-        on_drift = self._on_drift if read.source == self._source else read.on_drift
-        package = Package.find(self._pipeline, read.id)
-        is_due = on_drift == "fail" and package and not package.has_begun
-        if (
-            package
-            and is_due
-            and (error := refusal_of(read.groups, read.known_columns or {}, package.schema))
-        ):
-            raise error
+    def _to_check(self, reads: Sequence[Read]) -> Iterator[tuple[Package, Read]]:
+        """The packages that drift must still keep from loading."""
+        for read in reads:
+            on_drift = self._on_drift if read.source == self._source else read.on_drift
+            package = Package.find(self._pipeline, read.id)
+            if on_drift == "fail" and package and not package.has_begun:
+                yield package, read
 
     def _pending(self) -> list[tuple[Package, Read]]:
         """The pending packages that hold rows."""

@@ -14,6 +14,8 @@ from dlt.extract import DltResource, DltSource
 from pydantic import ValidationError
 
 from rivers_dlt._dlt.pickling import Portable
+from rivers_dlt._dlt.reflection import despite_lost_tables
+from rivers_dlt._dlt.resources import remove
 from rivers_dlt._dlt.speed import rare_collections
 from rivers_dlt._run.call import check_pipeline, check_source
 from rivers_dlt._run.loader import Mends
@@ -98,7 +100,16 @@ class Recipe:
     def build(self, values: Values) -> tuple[dlt.Pipeline, DltSource]:
         pipeline = self.pipeline.build(values)  # first, so that the source sees its configuration
         check_pipeline(pipeline)
-        return pipeline, as_source(self.source.build(values), self.source)
+        return pipeline, self.source_from(lambda: self.source.build(values))
+
+    def source_from(self, build: Callable[[], Any]) -> DltSource:
+        """Without the resources whose table is gone."""
+        source, lost = despite_lost_tables(
+            lambda: as_source(build(), self.source), self.names.values()
+        )
+        for name in lost:
+            remove(source, name)
+        return source
 
     def default_config(self) -> Any:
         for config in get_args(self.needs[CONTEXT]):
