@@ -31,6 +31,10 @@ _FEATURES = {
     "sling-idle": {"incremental": True, "then": "again"},
     "sling-wildcard": {"wildcard": True},
     "sling-drift": {"then": "again", "on_drift": "fail"},
+    "sling-drift-sql": {"then": "again", "on_drift": "fail", "sql": True},
+    "sling-drift-csv": {"then": "again", "on_drift": "fail", "from": "csv"},
+    "sling-to-csv": {"then": "again", "into": "csv"},
+    "sling-csv-to-csv": {"from": "csv", "into": "csv"},
     "sling-refresh": {"then": "refresh"},
     "sling-read": {"then": "read", "tables": 1},
 }

@@ -13,7 +13,6 @@ from pathlib import Path
 contestant, work = sys.argv[1], json.loads(os.environ["WORK"])
 URLS = {"SRC": work["source"], "TGT": work["target"]}
 FILE = "replication.yaml"
-KINDS = {"postgresql": "postgres", "mysql": "mysql", "sqlite": "sqlite", "duckdb": "duckdb"}
 
 
 def bare():
@@ -27,10 +26,7 @@ def repo_of(*assets):
     import rivers as rs
     from rivers.integrations.sling import SlingConnection, SlingResource
 
-    connections = [
-        SlingConnection(name=n, type=KINDS[url.partition(":")[0]], url=url)
-        for n, url in URLS.items()
-    ]
+    connections = [SlingConnection(name=name, url=url) for name, url in URLS.items()]
     repo = rs.CodeRepository(
         list(assets),
         resources={"sling": SlingResource(connections=connections)},

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -64,7 +65,9 @@ class Bench:
             Path(folder, "replication.yaml").write_text(json.dumps(replication(work)))
             start = partial(self.start, tool, contestant, folder)
             if "then" in work:
+                write_files(work, folder)
                 finish([start(work | {"then": None})], folder)
+            write_files(work, folder)  # anew, as a delivery would
             parts = [work]
             if "days" in work and contestant == "ours":
                 parts = [work | {"days": work["days"][n::4]} for n in range(4)]
@@ -103,6 +106,9 @@ class Bench:
                 database.url.replace("mysql:", "mysql+pymysql:") if tool == "dlt" else database.url
             )
             return url, database.name, database.query
+        if kind == "csv":
+            files_of = partial(re.sub, r"out\.(\w+)", rf"'{folder}/out/\1.csv'")
+            return "file://.", "out", lambda sql: duckdb.sql(files_of(sql)).fetchall()
         path = f"{folder}/bench.{kind}"
         # Where sling's DuckDB would otherwise download them.
         (extensions := Path(folder, ".duckdb/extensions/v1.5.5/linux_amd64")).mkdir(parents=True)
@@ -153,9 +159,22 @@ def replication(work):
         defaults |= {"mode": "incremental", "primary_key": ["id"], "update_key": "id"}
     if work["into"] in ("sqlite", "mysql"):  # their bulk loads need further programs
         defaults["target_options"] = {"use_bulk": False}
+    if work["into"] == "csv":
+        defaults["object"] = "out/{stream_table}.csv"
     names = ["*"] if work.get("wildcard") else [f"t{n}" for n in range(work["tables"])]
-    streams = {f"public.{name}": {} for name in names}
-    return {"source": "SRC", "target": "TGT", "defaults": defaults, "streams": streams}
+    streams = {f"public.{n}": {"sql": f"select * from {n}"} if "sql" in work else {} for n in names}
+    if "from" in work:
+        streams = {f"file://{name}.csv": {} for name in names}
+        defaults["object"] = defaults["object"].replace("stream_table", "stream_file_name")
+    source = "LOCAL" if "from" in work else "SRC"
+    target = "LOCAL" if work["into"] == "csv" else "TGT"
+    return {"source": source, "target": target, "defaults": defaults, "streams": streams}
+
+
+def write_files(work, folder):
+    for n in range(work["tables"]) if "from" in work else ():
+        rows = (f"{id},row {id},{id / 7:.2f},2025-01-01 10:00:00\n" for id in range(work["rows"]))
+        Path(folder, f"t{n}.csv").write_text("id,name,price,at\n" + "".join(rows))
 
 
 def finish(processes, folder):

@@ -57,6 +57,9 @@ SCENARIOS = {
     "drift_and_reads": lambda: [
         sling_assets(config({"app.*": named("every")}, {"object": "copy.{stream_table}"})),
         sling_assets(config(STRICT), on_drift="fail"),
+        sling_assets(
+            config({"app.accounts": named("export") | {"object": "export.csv"}}, target="LOCAL")
+        ),
         picked,
         counted,
     ],
@@ -153,7 +156,8 @@ def drift_and_reads(pods):
         alter table app.accounts add city text; insert into app.accounts values (4);
         drop table app.invoices; delete from late
     """)
-    second = pods.run("every", "accounts", "late", "steady")
+    second = pods.run("every", "accounts", "late", "steady", "export")
+    assert "export.csv.city (text)" in second.each("sling/drift")["export"]
     assert "new column accounts.city" in second.each("sling/drift")["every"]
     assert "has left the wildcard" in second.each("sling/drift")["every"]
     assert "no row was loaded: new column accounts.city" in second.stored

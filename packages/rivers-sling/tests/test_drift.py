@@ -1,10 +1,12 @@
 """Data versions, and sources that change shape."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from rivers.integrations.sling import SlingReplication
+from rivers.integrations.sling import SlingReplication, SlingResource
 
+from jobs import DAILY
 from loads import FILES_TO_SQLITE, config, lite, query_lite, repo_of
 from stores import Route
 
@@ -173,3 +175,127 @@ def test_foreign_keys_and_triggers_keep_the_file_order(store, kind, tie):
     outcome = route.repo("S.a S.b", INCREMENTAL).run().ok()
     assert ("[batch 2]" in outcome.log) == (tie == "none")
     assert route.target.ids("b") == [1, 2]
+
+
+def into_files(pair, streams, **options):
+    return pair.repo(config(streams, {"object": "{stream_table}.csv"}, target="LOCAL"), **options)
+
+
+def lines_of(path):
+    return Path(path).read_text().splitlines()
+
+
+@pytest.fixture
+def untested(monkeypatch):
+    """Postgres passes for a database that we know only through sling."""
+    monkeypatch.setattr("rivers_sling._databases.postgres.Postgres.types", ())
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb", "sqlite", "duckdb"])
+@pytest.mark.parametrize("sql", [None, "select * from S.t"])
+def test_drift_into_a_file(store, kind, sql):
+    source = store(kind)
+    source.fill("t", 2)
+    route = Route(source, source)
+    stream = {"object": "t.csv", "sql": sql and sql.replace("S.", f"{source.schema}.")}
+    repo = repo_of(route.config({"S.t": stream}, target="LOCAL"), route.sling())
+    assert [repo.run().ok().each("sling/drift") for _ in range(2)] == [{}, {}]
+    source.query("drop table S.t", "create table S.t (id integer, n text, city text)")
+    source.query("insert into S.t values (1, 'x', 'Oslo')")
+    outcome = repo.run().ok()
+    (drift,) = outcome.each("sling/drift").values()
+    assert set(drift.replace("t.csv.", "t.").replace("bigint", "integer").split("; ")) == set(
+        CHANGES
+    )
+    assert "has changed shape" in outcome.log
+    assert lines_of("t.csv") == ["id,n,city", "1,x,Oslo"]
+    assert not repo.run().ok().each("sling/drift")
+
+
+@pytest.mark.parametrize("source", ["tested", "untested"])
+def test_fail_keeps_a_file_as_it_is(pair, source, request):
+    if source == "untested":
+        request.getfixturevalue("untested")
+    repo = into_files(pair, "app.accounts app.invoices", on_drift="fail")
+    repo.run().ok()
+    pair.source.query("alter table app.accounts add city text; delete from app.invoices")
+    for _ in range(2):
+        assert "new column accounts.csv.city" in repo.run().failed["app.accounts"]
+    assert (lines_of("accounts.csv")[0], len(lines_of("invoices.csv"))) == ("id,n", 1)
+    into_files(pair, "app.accounts").run().ok()
+    repo.run().ok()
+    assert lines_of("accounts.csv")[0] == "id,n,city"
+
+
+def test_drift_into_the_files_of_partitions_and_wildcards(pair):
+    given = config("app.*", {"object": "{partition_key}/{stream_table}.csv"}, target="LOCAL")
+    repo = pair.repo(given, partitions_def=DAILY)
+    repo.run(partition="2024-01-02").ok()
+    pair.source.query("drop table app.invoices; alter table app.accounts drop n")
+    drift = repo.run(partition="2024-01-03").ok().each("sling/drift")["app._"]
+    assert "vanished column" in drift
+    assert '"invoices" has left' in drift
+    assert lines_of("2024-01-03/accounts.csv") == ["id", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("on_drift", ["warn", "fail"])
+def test_drift_from_a_file_into_a_bucket(s3, on_drift):
+    stream = {"object": "a.jsonl", "source_options": {"delimiter": ";"}}
+    given = config({"file://a.csv": stream}, source="LOCAL", target="S3")
+    repo = repo_of(given, SlingResource(connections=[s3]), on_drift=on_drift)
+    Path("a.csv").write_text("id;n\n1;2\n")
+    repo.run().ok()
+    Path("a.csv").write_text("id;n\n1;two\n")
+    outcome = repo.run()
+    assert "retyped column a.jsonl.n" in (outcome.error or str(outcome.each("sling/drift")))
+    assert bool(outcome.failed) == (on_drift == "fail")
+
+
+def test_a_sample_that_fails_does_not_fail_the_load(pair, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryDirectory", lambda: nullcontext("/dev/null"))
+    assert "Could not check app.accounts" in into_files(pair, "app.accounts").run().ok().log
+    assert lines_of("accounts.csv") == ["id,n", "1,0", "2,0", "3,0"]
+
+
+def test_fail_takes_no_sample_of_a_file_that_is_unchanged():
+    repo = repo_of(FILES_TO_SQLITE | {"streams": {"file://a.csv": None}}, lite(), on_drift="fail")
+    Path("a.csv").write_text("id,n\n1,2\n")
+    repo.run().ok()
+    assert repo.run().ok().log.count("execution succeeded") == 1
+    Path("a.csv").write_text("id,m\n3,4\n")
+    assert "new column a.m" in repo.run().error
+    assert query_lite("select * from a")[0][:2] == (1, 2)
+
+
+@pytest.mark.usefixtures("untested")
+@pytest.mark.parametrize("defaults", [{}, INCREMENTAL], ids=["full", "incremental"])
+def test_drift_on_a_database_that_we_know_only_through_sling(pair, defaults):
+    given = config("app.accounts app.invoices", defaults)
+    pair.source.query("alter table app.accounts add name text")
+    assert not pair.run(given).ok().each("sling/drift")
+    pair.source.query("alter table app.accounts drop n; insert into app.accounts values (4)")
+    pair.source.query("insert into app.invoices values (6, 0)")
+    outcome = pair.run(given, on_drift="fail")
+    assert "vanished column accounts.n" in outcome.failed["app.accounts"]
+    assert pair.counts() == {"accounts": 3, "invoices": 6}
+    assert pair.run(given).ok().each("sling/drift") == {
+        "app.accounts": "vanished column accounts.n"
+    }
+    pair.run(given, on_drift="fail").ok()
+    assert pair.counts() == {"accounts": 4, "invoices": 6}
+    assert not pair.target.query("select 1 from pg_tables where tablename = '_rivers_sling'")
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_fail_takes_no_sample_of_a_query_that_gives_the_same_columns(store, kind):
+    route = Route(store(kind), store("postgres"))
+    route.source.fill("t", 2)
+    sql = f"select * from {route.source.schema}.t where {{incremental_where_cond}} -- all"
+    repo = route.repo(
+        {"q": {"sql": f"{sql}\n", "object": "public.t"}}, INCREMENTAL, on_drift="fail"
+    )
+    repo.run().ok()
+    assert repo.run().ok().log.count("execution succeeded") == 1
+    route.source.query("alter table S.t drop column n", "insert into S.t values (3, 'c')")
+    assert "vanished column t.n" in repo.run().error
+    assert route.target.ids("t") == [1, 2]

@@ -1,7 +1,7 @@
 """What a connection can do. `Database` gives the safe answer, and asks only through sling."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -10,7 +10,15 @@ from rivers_sling._shared.partitions import Window
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.objects import Table, object_of
 from rivers_sling._sling.outcomes import Load
-from rivers_sling._sling.stream import SlingStream, option, setting, with_options, with_settings
+from rivers_sling._sling.stream import (
+    SlingStream,
+    option,
+    rowless_sql,
+    setting,
+    sql_of,
+    with_options,
+    with_settings,
+)
 
 _PLACE = ("host", "port", "database", "account", "project", "bucket", "container", "endpoint")
 
@@ -25,6 +33,7 @@ class Database:
     takes_one_process = False  # while one has it open, even to read, no other can
     takes_one_writer = False
     reads_in_one_process = False  # its streams share state
+    can_be_sampled = True  # a second read has no side effects
     ignores_case = True  # in the names of tables
     keeps_times_as_text = False  # sling then writes the source session's local time, as UTC
     has_exact_windows = False
@@ -53,6 +62,18 @@ class Database:
     def has_fixed_columns(self, stream: SlingStream) -> bool:
         """False where a record may simply leave a field out."""
         return True
+
+    def declared(self, streams: Sequence[SlingStream]) -> list[object]:
+        """For each stream, what decides its columns. None unless that is cheap to ask."""
+        return [None] * len(streams)
+
+    def without_rows(self, stream: SlingStream) -> SlingStream:
+        """For a sample that costs no scan, where the columns do not depend on the rows."""
+        if not (self.holds_tables and self.has_fixed_columns(stream)):
+            return stream
+        if not sql_of(stream):
+            return with_settings(stream, where="1 = 0")
+        return with_settings(stream, sql=rowless_sql(stream))
 
     def check_window(self, stream: SlingStream) -> None:
         """Refuse a stream that a range would load wrongly here."""
@@ -132,6 +153,14 @@ class Database:
 
     def query(self, sql: str) -> Sequence[Any]:
         return self.client.execute(self.name, sql)
+
+    def execute_all(self, statements: Sequence[str]) -> None:
+        for statement in statements:
+            self.query(statement)
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Wait until the database can be read."""
+        return nullcontext()
 
     def columns(self, objects: Collection[str]) -> dict[str, dict[str, str]]:
         """The database's own type of each column."""

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from rivers_sling._databases.base import Check, Database
@@ -72,6 +73,10 @@ class Files(Database):
 class LocalFiles(Files):
     types = ("file", "local")
 
+    def declared(self, streams: Sequence[SlingStream]) -> list[object]:
+        paths = (Path(self._base, stream.name.removeprefix("file://")) for stream in streams)
+        return [_version(path) if path.is_file() else None for path in paths]
+
     def check_read(self, stream: SlingStream, load: Load) -> str | None:
         return None  # sling itself fails for a missing file
 
@@ -79,9 +84,8 @@ class LocalFiles(Files):
         """sling writes Parquet parts over the old ones, and leaves those beyond the last."""
         if mode_of(stream) == "incremental":  # with SLING_STATE, it keeps them on purpose
             return super().watch(stream)
-        base = str(self.properties.get("url") or "").removeprefix("file://")
         pieces = re.split(r"\{.*?\}", _folder_of(object_of(stream)))
-        pattern = os.path.join(base, "*".join(map(glob.escape, pieces)), "*.parquet")
+        pattern = os.path.join(self._base, "*".join(map(glob.escape, pieces)), "*.parquet")
         before = {Path(path).resolve(): _version(Path(path)) for path in glob.glob(pattern)}
         began = time.time()
 
@@ -101,6 +105,10 @@ class LocalFiles(Files):
             return None
 
         return delete_old_parts
+
+    @property
+    def _base(self) -> str:
+        return str(self.properties.get("url") or "").removeprefix("file://")
 
 
 def _folder_of(target: str) -> str:

@@ -42,15 +42,15 @@ class Ledger:
             ):
                 self.entries[Table(schema, table), output] = Entry(**json.loads(facts))
 
-    def exists_beside(self, table: Table) -> bool:
-        return table.schema in self._names
+    def save(self, changed: Mapping[Key, Entry], schemas: Mapping[str, str]) -> None:
+        """Where a schema has a ledger, or is among `schemas`, which give sling's spelling."""
+        for schema in schemas.keys() - self._names.keys():
+            name = f"{schemas[schema]}.{LEDGER}"
+            self._target.create_table(name, ["table_name", "output_name", "facts"])
+            self._names[schema] = name
+        self._write({key: entry for key, entry in changed.items() if key[0].schema in self._names})
 
-    def create(self, schema: str, spelled: str) -> None:
-        name = f"{spelled}.{LEDGER}"
-        self._target.create_table(name, ["table_name", "output_name", "facts"])
-        self._names[schema] = name
-
-    def write(self, changed: Mapping[Key, Entry]) -> None:
+    def _write(self, changed: Mapping[Key, Entry]) -> None:
         statements, text = [], self._target.literals
         for key, entry in changed.items():
             (table, output), facts = key, json.dumps(asdict(entry))

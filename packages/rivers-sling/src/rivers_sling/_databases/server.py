@@ -80,6 +80,12 @@ class ServerDatabase(TestedDatabase):
             return not self.driver or self.count_ties(tables) > 0
         return True
 
+    def result_types(self, sql: str) -> object:
+        with suppress(Exception), closing(self.driver.cursor()) as cursor:
+            cursor.execute(sql)
+            return [tuple(column) for column in cursor.description]
+        return None
+
     def readable_columns(self, table: str) -> dict[str, Column]:
         if not self.driver:
             raise RefusedError(f"Only sling can reach {table}. Use AssetDef.dep, and query it.")

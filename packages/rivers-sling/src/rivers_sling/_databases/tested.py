@@ -4,7 +4,6 @@ import hashlib
 import re
 import secrets
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from rivers_sling._databases.base import Database, last_moment, own_temp_table, with_range
@@ -14,8 +13,10 @@ from rivers_sling._sling.stream import (
     SlingStream,
     mode_of,
     option,
+    rowless_sql,
     setting,
     sql_file,
+    sql_of,
     with_options,
 )
 from rivers_sling.errors import SlingError
@@ -37,6 +38,18 @@ class TestedDatabase(Database):
 
     def with_window(self, stream: SlingStream, window: Window, kind: str | None) -> SlingStream:
         return with_range(stream, window.start, last_moment(window))
+
+    def declared(self, streams: Sequence[SlingStream]) -> list[object]:
+        tables = [None if sql_of(s) else Table.parse(s.name, self.default_schema) for s in streams]
+        found = self.catalog(set(filter(None, tables)))
+        return [
+            found.get(table) if table else self.result_types(rowless_sql(stream))
+            for stream, table in zip(streams, tables, strict=True)
+        ]
+
+    def result_types(self, sql: str) -> object:
+        """The names and types of a query's columns, or None."""
+        return None
 
     def prepared(self, stream: SlingStream) -> SlingStream:
         if own_temp_table(stream):
@@ -103,10 +116,6 @@ class TestedDatabase(Database):
         spellings = self.catalog({table}).get(table)
         return _closest(spellings, name) if spellings else None
 
-    def execute_all(self, statements: Sequence[str]) -> None:
-        for statement in statements:
-            self.query(statement)
-
     def create_table(self, name: str, columns: Sequence[str]) -> None:
         """With columns of text."""
         listed = ", ".join(f"{column} {self.text_type}" for column in columns)
@@ -117,10 +126,6 @@ class TestedDatabase(Database):
             self.query(statement)
 
     # For downstream assets
-
-    def reading(self) -> AbstractContextManager[None]:
-        """Wait until the database can be read."""
-        return nullcontext()
 
     def readable_columns(self, table: str) -> dict[str, Column]:
         raise NotImplementedError

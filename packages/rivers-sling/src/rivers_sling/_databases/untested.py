@@ -11,6 +11,7 @@ class Api(Database):
     types = ("api",)
     holds_tables = False
     reads_in_one_process = True
+    can_be_sampled = False
 
     def has_fixed_columns(self, stream: SlingStream) -> bool:
         return False

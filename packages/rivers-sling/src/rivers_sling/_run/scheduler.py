@@ -5,11 +5,10 @@ import queue
 import random
 import time
 from collections import Counter, deque
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from rivers_sling._databases.tested import TestedDatabase
 from rivers_sling._plan.batches import Batching
 from rivers_sling._plan.jobs import Job, Planner
 from rivers_sling._run.batch import TICK_SECONDS, Batch, Lines
@@ -20,6 +19,7 @@ from rivers_sling._run.verdicts import judge
 from rivers_sling._shared.cancel import Cancellation
 from rivers_sling._sling.failures import final
 from rivers_sling._sling.outcomes import Failure, Load
+from rivers_sling._sling.shapes import Shape
 from rivers_sling._sling.stream import has_side_effects
 from rivers_sling.errors import SlingError
 
@@ -37,13 +37,13 @@ class Scheduler:
         cancellation: Cancellation,
         history: History,
         *,
-        tracks: bool = True,
+        columns_of: Callable[[Job, Load], Shape] | None,
     ) -> None:
         self.late_errors: list[str] = []
         self._planner = planner
         self._log = log
         self._history = history
-        self._tracks = tracks
+        self._columns_of = columns_of  # without it, nothing is tracked
         self._cancellation = cancellation
         self._batching = Batching(
             config=planner.config,
@@ -129,7 +129,7 @@ class Scheduler:
             }
             config = planner.config | {"streams": streams}
             tracking = self._track(jobs)
-            debug = isinstance(target, TestedDatabase)  # that log has each stream's columns
+            debug = target.holds_tables  # that log has each stream's columns
             process = planner.client.start(config, lock.descriptors, variables, debug=debug)
             cleanup.enter_context(process)
             self._has_logged_wait = False
@@ -148,10 +148,9 @@ class Scheduler:
         return ended
 
     def _track(self, jobs: Sequence[Job]) -> Tracking | None:
-        target = self._planner.target
-        if self._tracks and isinstance(target, TestedDatabase):
+        if self._columns_of:
             with self._bookkeeping():
-                tracking = Tracking(self._planner, target, jobs)
+                tracking = Tracking(self._planner, jobs)
                 tracking.begin()
                 return tracking
         return None
@@ -193,11 +192,9 @@ class Scheduler:
     def _verdict(self, batch: Batch, position: int, result: Load | Failure) -> Load | Failure:
         job = batch.jobs[position]
         result = judge(self._planner, job, result, batch.checks[position])
-        return (
-            batch.tracking.note(job, result)
-            if batch.tracking and isinstance(result, Load)
-            else result
-        )
+        if not (batch.tracking and self._columns_of and isinstance(result, Load)):
+            return result
+        return batch.tracking.note(job, replace(result, columns=self._columns_of(job, result)))
 
     def _finish(self, batch: Batch) -> list[tuple[int, Load | Failure]]:
         exit_code = batch.process.wait()

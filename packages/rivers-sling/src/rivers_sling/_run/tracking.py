@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rivers_sling._databases.ledger import Entry, Key, Ledger
+from rivers_sling._databases.memory import Memory
 from rivers_sling._databases.tested import TestedDatabase
 from rivers_sling._plan.jobs import Job, Planner
 from rivers_sling._sling.objects import parts_of
@@ -18,21 +19,27 @@ from rivers_sling._sling.stream import has_side_effects, mode_of, option
 class Tracking:
     """It asks the target only before and after sling runs, and needs the jobs' lock then."""
 
-    def __init__(self, planner: Planner, target: TestedDatabase, jobs: Sequence[Job]) -> None:
-        self._planner = planner
-        self._keys = {job: (target.table_of(job.stream), job.output) for job in jobs}
-        self._ledger = Ledger(target, set(self._keys.values()))
+    def __init__(self, planner: Planner, jobs: Sequence[Job]) -> None:
+        self._planner, target = planner, planner.target
+        self._ledger: Ledger | Memory
+        if isinstance(target, TestedDatabase):
+            self._keys = {job: (target.table_of(job.stream), job.output) for job in jobs}
+            self._ledger = Ledger(target, set(self._keys.values()))
+        else:  # where each partition has a file of its own, they are compared with each other
+            self._keys = {job: (target.table_of(planner.unfilled(job)), job.output) for job in jobs}
+            self._ledger = Memory(target, set(self._keys.values()))
         self._before = dict(self._ledger.entries)
         self._after: dict[Key, Entry] = {}
         self._unended = Counter(self._keys.values())
         self._schemas: dict[str, str] = {}  # that need a ledger, as sling spells them
-        self._version = secrets.token_hex(8)
+        # Only the target itself sees every run, so elsewhere no version may repeat.
+        self._version = secrets.token_hex(8) if isinstance(self._ledger, Ledger) else ""
 
     def begin(self) -> None:
         """If we die now, no later run may take the tables for unchanged."""
         known = {table for table, _ in self._before}
         keys = [key for key in self._keys.values() if key[0] in known]
-        self._ledger.write({key: self._renewed(self._before.get(key)) for key in keys})
+        self._ledger.save({key: self._renewed(self._before.get(key)) for key in keys}, {})
 
     def has_table(self, job: Job) -> bool:
         return self._keys[job][0] in self._ledger.shapes
@@ -76,7 +83,8 @@ class Tracking:
             columns = {**entry.columns, **columns}
         matches = sorted({*entry.matches, job.name}.intersection(job.matches))
         drift = self.drift(job, load)
-        origin = "" if drift else job.origin
+        is_seen = self._columns(load) or self.has_same_origin(job)
+        origin = job.origin if is_seen and not drift else ""
         self._after[key] = replace(entry, columns=columns, matches=matches, origin=origin)
         for other, name in list(self._left(job)):
             was = self._after.get(other) or self._before[other]
@@ -88,20 +96,12 @@ class Tracking:
         entries = self._before | self._after
         versions = sorted(entry.version for (other, _), entry in entries.items() if other == table)
         version = hashlib.sha256(f"{table} {versions}".encode()).hexdigest()[:16]
-        return replace(load, version=version, drift=[*drift, *self.left(job)])
+        return replace(load, version=self._version and version, drift=[*drift, *self.left(job)])
 
     def end(self) -> None:
-        ledger = self._ledger
-        for table, _ in self._after:
-            if table.schema in self._schemas and not ledger.exists_beside(table):
-                ledger.create(table.schema, self._schemas[table.schema])
-        ledger.write(
-            {
-                key: self._renewed(entry) if self._unended[key] else entry
-                for key, entry in self._after.items()
-                if ledger.exists_beside(key[0])
-            }
-        )
+        after = self._after.items()
+        entries = {key: self._renewed(e) if self._unended[key] else e for key, e in after}
+        self._ledger.save(entries, self._schemas)
 
     def _left(self, job: Job) -> Iterator[tuple[Key, str]]:
         for key, entry in self._before.items() if job.matches else ():

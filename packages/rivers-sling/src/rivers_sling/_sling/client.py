@@ -122,7 +122,9 @@ class Client:
 
     def duckdb_program(self) -> str | None:
         """None until sling has downloaded one."""
-        downloaded = max(_home().glob("bin/duckdb/*/duckdb"), key=os.path.getmtime, default=None)
+        downloaded = max(
+            home_folder().glob("bin/duckdb/*/duckdb"), key=os.path.getmtime, default=None
+        )
         return self.variables.get("DUCKDB_PATH") or (str(downloaded) if downloaded else None)
 
     def has_files(self, connection: str, path: str) -> bool:
@@ -159,13 +161,13 @@ def _named(values: Mapping[str, Any], name: str) -> Any:
     return next((value for key, value in values.items() if key.upper() == name.upper()), None)
 
 
-def _home() -> Path:
+def home_folder() -> Path:
     return Path(os.environ.get("SLING_HOME_DIR") or os.path.expanduser("~/.sling"))
 
 
 def _home_file() -> Config:
     """sling's env.yaml. sling itself reports one that is malformed."""
     with suppress(OSError, ValueError):
-        if isinstance(content := yaml.load((_home() / "env.yaml").read_bytes()), dict):
+        if isinstance(content := yaml.load((home_folder() / "env.yaml").read_bytes()), dict):
             return content
     return {}

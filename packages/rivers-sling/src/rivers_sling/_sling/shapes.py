@@ -8,19 +8,19 @@ Shape = Mapping[str, str]  # each column's type, by its name in lower case
 _NAME = r"""(?:"(?:[^"]|"")+"|`(?:[^`]|``)+`)"""
 _CREATE = re.compile(rf"create (?:\w+ )?table (?:if not exists )?(\S.*?) \(({_NAME} .*)", re.S)
 _ADD = re.compile(rf"alter table (\S.*?) add (?:column )?({_NAME} .*)", re.S)
-_COLUMN = re.compile(rf"(?:^|,\s)\s*({_NAME}) ([a-z][a-z\d ]*(?:\([\d, ]*\))?)", re.I)
+_COLUMN = re.compile(rf"(?:^|,\s)\s*({_NAME}) (?:nullable\()?([a-z][\w ]*(?:\([\d, ]*\))?)", re.I)
 # sling's DDL and the catalogs spell one type in several ways.
 _KINDS = {
     "integer": r"int|integer|smallint|mediumint",
-    "bigint": r"bigint",
-    "decimal": r"numeric|decimal",
-    "float": r"double|real|float",
+    "bigint": r"bigint|int64",
+    "decimal": r"(big)?numeric|decimal|number",
+    "float": r"double|real|float\d*",
     "boolean": r"bool|boolean",
-    "text": r"character|char|varchar|\w*text|jsonb?|uuid",
+    "text": r"character|n?char|n?varchar2?|string|\w*text|jsonb?|uuid",
     "binary": r"bytea|\w*blob|\w*binary",
     "date": r"date",
-    "timestamptz": r"timestamptz|timestamp with",
-    "timestamp": r"timestamp|datetime",
+    "timestamptz": r"timestamp_?tz|timestamp with|datetimeoffset",
+    "timestamp": r"timestamp(_ntz)?|datetime\d*",
 }
 
 

@@ -133,6 +133,12 @@ def sql_of(stream: SlingStream) -> str:
     return sql if is_query else ""
 
 
+def rowless_sql(stream: SlingStream) -> str:
+    """A query for the columns of the stream's own, which a database answers without running it."""
+    sql = sql_of(stream).replace(WHERE_CONDITION, "1 = 1").replace("{incremental_value}", "null")
+    return f"select * from ({sql.strip().removesuffix(';')}\n) t where 1 = 0"
+
+
 def sql_file(text: str) -> Path | None:
     is_file = re.fullmatch(r"file://.*\.sql", text.strip(), re.IGNORECASE)
     return Path(text.strip().removeprefix("file://")) if is_file else None
