@@ -34,6 +34,7 @@ class Database:
     takes_one_writer = False
     reads_in_one_process = False  # its streams share state
     can_be_sampled = True  # a second read has no side effects
+    streams_per_process = 1  # fewer are not worth the start of a process that must share a core
     ignores_case = True  # in the names of tables
     keeps_times_as_text = False  # sling then writes the source session's local time, as UTC
     has_exact_windows = False
@@ -62,6 +63,10 @@ class Database:
     def has_fixed_columns(self, stream: SlingStream) -> bool:
         """False where a record may simply leave a field out."""
         return True
+
+    def tables_like(self, pattern: str) -> list[str] | None:
+        """What a wildcard matches, as sling quotes it. None unless that is beyond doubt."""
+        return None
 
     def declared(self, streams: Sequence[SlingStream]) -> list[object]:
         """For each stream, what decides its columns. None unless that is cheap to ask."""

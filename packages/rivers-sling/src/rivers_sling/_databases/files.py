@@ -72,6 +72,7 @@ class Files(Database):
 
 class LocalFiles(Files):
     types = ("file", "local")
+    streams_per_process = 4
 
     def declared(self, streams: Sequence[SlingStream]) -> list[object]:
         paths = (Path(self._base, stream.name.removeprefix("file://")) for stream in streams)

@@ -108,6 +108,14 @@ class MySQL(ServerDatabase):
         )
         return int(count)
 
+    def relations(self, schema: str) -> Sequence[Any]:
+        name = self.literals([schema])
+        return self.query(
+            "select table_name, table_type in ('BASE TABLE', 'VIEW') "
+            f"and cast(table_schema as binary) = {name} "
+            f"from information_schema.tables where table_schema = {name}"
+        )
+
     def streaming_cursor(self, connection: Any) -> Any:
         from pymysql.cursors import SSCursor
 

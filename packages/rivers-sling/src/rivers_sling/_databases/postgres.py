@@ -91,6 +91,14 @@ class Postgres(ServerDatabase):
         )
         return int(count)
 
+    def relations(self, schema: str) -> Sequence[Any]:
+        return self.query(
+            "select relname, relkind in ('r', 'v') and not relispartition "
+            "and has_table_privilege(c.oid, 'select') "
+            "from pg_class c join pg_namespace n on n.oid = relnamespace "
+            f"where nspname = {self.literals([schema])} and relkind in ('r', 'v', 'm', 'f', 'p')"
+        )
+
     def readable(self, table: str, name: str, kind: str, precision: Any, scale: Any) -> Column:
         if kind == "numeric" and precision is None:  # each value has its own scale
             ((scale,),) = self.query(f"select max(scale({self.quoted(name)})) from {table}")

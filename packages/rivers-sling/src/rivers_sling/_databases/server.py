@@ -1,8 +1,10 @@
 """What Postgres and MySQL have in common: we connect beside sling, and lock in the target."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
@@ -67,6 +69,10 @@ class ServerDatabase(TestedDatabase):
         """The foreign keys from or to these tables, and their triggers."""
         raise NotImplementedError
 
+    def relations(self, schema: str) -> Sequence[Any]:
+        """The name of all that has rows, and whether it is a plain table or view."""
+        raise NotImplementedError
+
     def streaming_cursor(self, connection: Any) -> Any:
         """One that does not fetch all rows at once, in a session in UTC."""
         raise NotImplementedError
@@ -79,6 +85,15 @@ class ServerDatabase(TestedDatabase):
         with suppress(SlingError):
             return not self.driver or self.count_ties(tables) > 0
         return True
+
+    def tables_like(self, pattern: str) -> list[str] | None:
+        if not (re.fullmatch(r"[a-z_][a-z\d_]*\.[a-z\d_*?]+", pattern) and self.driver):
+            return None
+        schema, _, glob = pattern.partition(".")
+        found = [row for row in self.relations(schema) if fnmatchcase(row[0].lower(), glob)]
+        if all(is_plain and re.fullmatch(r"[a-z\d_]+", name) for name, is_plain in found):
+            return [self.quoted(schema, name) for name, _ in found]
+        return None
 
     def result_types(self, sql: str) -> object:
         with suppress(Exception), closing(self.driver.cursor()) as cursor:

@@ -1,6 +1,7 @@
 """Splits jobs over sling processes. One process slows down as its streams add up."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,6 +34,9 @@ class Batching:
     def split(self, jobs: Sequence[Job], workers: int) -> list[list[Job]]:
         """Batches in file order."""
         is_whole = self._needs_one_process(jobs)
+        workers = min(
+            workers, max(os.cpu_count() or 1, len(jobs) // self.target.streams_per_process)
+        )
         count = 1 if is_whole else workers * math.ceil(len(jobs) / workers / BATCH_SIZE)
         size = math.ceil(len(jobs) / max(count, 1))
         batches: list[list[Job]] = []

@@ -132,7 +132,7 @@ class Planner:
 
     def matches(self, position: int, stream: SlingStream) -> list[str]:
         """Raises `NothingToLoadError`, except for a file pattern that matches no file."""
-        if names := find_matches(self.client, self.config, position, stream):
+        if names := find_matches(self.source, self.config, position, stream):
             return names
         if is_shadowed(self.client, self.config, stream):
             raise NothingToLoadError(

@@ -1,24 +1,54 @@
-"""Asks sling what a wildcard matches, so that each match can be run, and retried, on its own."""
+"""Finds what a wildcard matches, so that each match can be run, and retried, on its own."""
 
+from contextlib import closing, suppress
+from fnmatch import fnmatchcase
+
+from rivers_sling._databases import Database
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.document import Config
 from rivers_sling._sling.objects import LEDGER, Table
 from rivers_sling._sling.stream import SlingStream, is_wildcard, setting, streams_of
+from rivers_sling.errors import SlingError
 
 _ID = "rivers"
 
 
-def find_matches(client: Client, config: Config, position: int, wildcard: SlingStream) -> list[str]:
+def find_matches(
+    source: Database, config: Config, position: int, wildcard: SlingStream
+) -> list[str]:
     """The tables or files that no other stream takes from the wildcard at `position`."""
+    target = str(setting(wildcard, "object"))
+    if source.holds_files and "{stream" not in target:
+        return [wildcard.name]  # sling keeps such a pattern whole
     streams = streams_of(config)
     # Explicit keys and earlier wildcards come first.
     rivals = [s for n, s in enumerate(streams) if n < position or not is_wildcard(s)]
-    return _dry_run(client, config, rivals, wildcard)
+    listed = _from_catalog(source, rivals, wildcard) if "{stream_table" in target else []
+    names = listed or _dry_run(source.client, config, rivals, wildcard)
+    return sorted(name for name in names if Table.parse(name).name != LEDGER)
 
 
 def is_shadowed(client: Client, config: Config, wildcard: SlingStream) -> bool:
     """For a wildcard without matches: whether it would have some if it stood alone."""
-    return bool(_dry_run(client, config, [], wildcard))
+    return any(Table.parse(name).name != LEDGER for name in _dry_run(client, config, [], wildcard))
+
+
+def _from_catalog(source: Database, rivals: list[SlingStream], own: SlingStream) -> list[str]:
+    """Spares a start of sling. Empty where sling must decide."""
+    names = None
+    with closing(source), suppress(SlingError):
+        names = source.tables_like(own.name)
+    matches = {Table.parse(name): name for name in names or ()}
+    schema, tables = Table.parse(own.name).schema, {table.name for table in matches}
+    for rival in rivals:
+        taken = Table.parse(rival.name)
+        if rival.name == str(taken) and not is_wildcard(rival):
+            matches.pop(taken, None)
+        elif fnmatchcase(schema, taken.schema or "*") and (
+            is_wildcard(rival) or taken.name in tables
+        ):
+            return []
+    return list(matches.values())
 
 
 def _dry_run(
@@ -32,5 +62,4 @@ def _dry_run(
     streams = {stream.name: bare(stream) for stream in rivals}
     streams[own.name] = bare(own) | {"id": _ID}
     kept = {key: config[key] for key in ("source", "target", "env") if config.get(key)}
-    names = client.dry_run(kept | {"streams": streams}, _ID)
-    return sorted(name for name in names if Table.parse(name).name != LEDGER)
+    return client.dry_run(kept | {"streams": streams}, _ID)

@@ -5,6 +5,7 @@
 
 import copy
 import hashlib
+import re
 import secrets
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -97,12 +98,17 @@ def _aside(stream: SlingStream, planner: Planner) -> SlingStream:
     stream = with_options(
         stream, "target_options", pre_sql="", post_sql="", table_tmp="", table_ddl=""
     )
-    # A later file may have other columns. But a load into files must not take twice as long.
-    limit = {"limit": _SAMPLE_ROWS} if source.holds_tables or into_files else {}
+    # Later files and records may have other columns, but a load into files must stay quick.
+    is_uniform = source.holds_tables or _is_one_file(stream)
+    limit = {"limit": _SAMPLE_ROWS} if is_uniform or into_files else {}
     stream = with_options(stream, "source_options", range="", **limit)
     if into_files:  # SQLite's bulk load needs a program that sling would download
         return with_options(source.without_rows(stream), "target_options", use_bulk=False)
     return stream
+
+
+def _is_one_file(stream: SlingStream) -> bool:
+    return re.fullmatch(r"[^*?]*\.(csv|tsv|parquet|xlsx)(\.\w+)?", stream.name, re.I) is not None
 
 
 def _drop(target: Database, probes: Sequence[Job]) -> None:

@@ -71,7 +71,9 @@ class Step:
         jobs = with_origins(planner, plan.jobs)
         with planner.target.reading():
             tracking = Tracking(planner, jobs)
-        samples = take_samples(planner, jobs, tracking, partial(self._probe, self._log))
+        samples = take_samples(
+            planner, jobs, tracking, partial(self._probe, self._log, self._max_workers)
+        )
         self._samples = lambda: samples
         failures = plan.failures | refusals(jobs, tracking, samples)
         return Plan([job for job in jobs if job.output not in failures], failures)
@@ -81,15 +83,17 @@ class Step:
         planner, silent = self._planner, StepLog(_NOWHERE, str)
         try:
             return take_samples(
-                planner, jobs, Tracking(planner, jobs), partial(self._probe, silent)
+                planner, jobs, Tracking(planner, jobs), partial(self._probe, silent, 1)
             )
         except Exception as error:
             return {(job.output, job.name): Failure(str(error)) for job in jobs}
 
-    def _probe(self, log: StepLog, planner: Planner, jobs: Sequence[Job]) -> Iterator[Ending]:
+    def _probe(
+        self, log: StepLog, workers: int, planner: Planner, jobs: Sequence[Job]
+    ) -> Iterator[Ending]:
         history = History(self._notes.within("probe"), planner.target)
         scheduler = Scheduler(planner, log, self._cancellation, history, columns_of=None)
-        return scheduler.run(jobs, self._max_workers, ())
+        return scheduler.run(jobs, workers, ())
 
     def _columns_of(self, job: Job, load: Load) -> Shape:
         if not self._planner.target.holds_files:
