@@ -197,6 +197,9 @@ class TransactionalDatabase(Database):
             found.setdefault(names[table.lower()], set()).add(column.lower())
         return found
 
+    def existing(self, tables: Collection[str]) -> set[str]:
+        return set(self.columns(tables))
+
     def insert(self, table: TTableSchema, row: Mapping[str, object]) -> None:
         columns = ", ".join(map(self.column, row))
         self.query(
@@ -215,9 +218,13 @@ class TransactionalDatabase(Database):
             "SELECT table_name, column_name FROM information_schema.columns "
             f"WHERE {self._catalog_filter} table_schema = %s "
             f"AND lower(table_name) IN ({marks(tables)})",
-            self.sql.make_qualified_table_name_path(None, quote=False)[-1],
+            self._schema_name,
             *tables,
         )
+
+    @property
+    def _schema_name(self) -> str:
+        return str(self.sql.make_qualified_table_name_path(None, quote=False)[-1])
 
     def _lock_name(self) -> bytes:
         return hashlib.sha256(f"rivers-dlt {self.dataset}".encode()).digest()

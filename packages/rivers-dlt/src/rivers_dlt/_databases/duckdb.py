@@ -1,10 +1,11 @@
 """DuckDB, through dlt's `duckdb` destination."""
 
 import glob
+from collections.abc import Collection
 from typing import Any
 
 from rivers_dlt._databases.embedded import EmbeddedDatabase
-from rivers_dlt._dlt.bulk import ESCAPES, BulkFile
+from rivers_dlt._dlt.bulk import ESCAPES, HEADER_LINES, BulkFile
 
 
 class DuckDB(EmbeddedDatabase):
@@ -14,6 +15,15 @@ class DuckDB(EmbeddedDatabase):
     @classmethod
     def serves(cls, client: Any) -> bool:
         return bool(client.config.destination_type == "duckdb")
+
+    def existing(self, tables: Collection[str]) -> set[str]:
+        """Five times as quick as asking for their columns."""
+        listed = self.query(
+            "SELECT lower(table_name) FROM information_schema.tables "
+            f"WHERE {self._catalog_filter} table_schema = %s",
+            self._schema_name,
+        )
+        return {table for table in tables if (table.lower(),) in listed}
 
     def load_in_bulk(self, table: str, file: BulkFile) -> None:
         if not (longest := file.longest_row()):
@@ -28,8 +38,9 @@ class DuckDB(EmbeddedDatabase):
         line = max(longest + 1, 200_000)
         self.sql.native_connection.execute(
             f"INSERT INTO {self.table(table)} ({', '.join(file.columns)}) "
-            f"SELECT {', '.join(values)} FROM read_csv(?, columns = {{{types}}}, skip = 2, "
-            "auto_detect = false, header = false, delim = ',', quote = '', escape = '', "
+            f"SELECT {', '.join(values)} FROM read_csv(?, columns = {{{types}}}, "
+            f"skip = {HEADER_LINES}, auto_detect = false, header = false, "
+            "delim = ',', quote = '', escape = '', "
             f"nullstr = '\\N', null_padding = true, max_line_size = {line}, "
             f"buffer_size = {4 * line})",
             [glob.escape(str(file.path))],

@@ -24,7 +24,7 @@ from rivers_dlt._dlt.packages import Job
 # In the order of decoding. NULL is a text's whole value here.
 ESCAPES = {",": r"\054", "\n": r"\012", "\r": r"\015", "NULL": r"\116ULL", "\\": r"\134"}
 FORMAT = "insert_values"
-_HEADER_LINES = 2
+HEADER_LINES = 2
 MIN_BYTES = 4000  # of the average extracted file; below that, INSERT is as quick
 
 
@@ -81,12 +81,12 @@ class BulkFile:
 
     def longest_row(self) -> int:
         with self._open() as file:
-            return max(map(len, islice(file, _HEADER_LINES, None)), default=0)
+            return max(map(len, islice(file, HEADER_LINES, None)), default=0)
 
     def chunks(self) -> Generator[bytes, None, None]:
         """Whole rows, without their brackets."""
         with self._open() as file:
-            for _ in range(_HEADER_LINES):
+            for _ in range(HEADER_LINES):
                 file.readline()
             while chunk := file.read(1 << 20) + file.readline():
                 yield chunk.removesuffix(b"\n")[1:-2].replace(b"),\n(", b"\n") + b"\n"

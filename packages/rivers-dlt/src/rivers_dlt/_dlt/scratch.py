@@ -67,6 +67,7 @@ class Scratch:
             must_attach_to_local_pipeline=False,
             config=config,
         )
+        speed.remember_settings(self.pipeline)
         self.pipeline._save_state(home.state)
         self.pipeline.dataset_name = home.dataset_name
         with configured(self.pipeline):

@@ -1,5 +1,6 @@
 """Spares dlt work that changes no row. Outside these blocks it behaves as it does alone."""
 
+import copy
 import gc
 import re
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any
 
+import dlt
 from dlt.common.configuration.container import Container
 from dlt.common.configuration.providers import ConfigProvider, environ
 from dlt.common.configuration.specs import PluggableRunContext
@@ -38,11 +40,25 @@ def rare_collections() -> Iterator[None]:
         yield
 
 
+def remember_settings(pipeline: dlt.Pipeline) -> None:
+    """For a pipeline of our own. dlt resolves the destination's settings anew at each step."""
+    # It also asks this of a setting's type for each place where it looks, and for each table.
+    vars(environ)["is_secret_hint"] = _is_secret_hint
+    resolve, known = pipeline._get_destination_capabilities, {}
+
+    def capabilities() -> Any:
+        schema = pipeline.schemas.get(name) if (name := pipeline.default_schema_name) else None
+        key = repr(pipeline.destination.caps_params), schema and type(schema.naming)
+        if key not in known:
+            known[key] = resolve()
+        return copy.copy(known[key])
+
+    vars(pipeline)["_get_destination_capabilities"] = capabilities
+
+
 @contextmanager
 def uncompressed() -> Iterator[None]:
     """No gzip, unless the user's settings ask for it."""
-    # dlt asks this of a setting's type for each place where it looks, and for each table.
-    vars(environ)["is_secret_hint"] = _is_secret_hint
     Container()[PluggableRunContext].providers[_Defaults.name] = _Defaults()
     with ExitStack() as restore:
         restore.callback(_is_uncompressed.reset, _is_uncompressed.set(True))

@@ -5,28 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from dlt.common.exceptions import TerminalException
 from dlt.common.schema import Schema
-from dlt.common.schema.utils import dlt_load_id_column
 from dlt.common.storages.load_package import create_load_id
-from dlt.pipeline.exceptions import PipelineStepFailed
 
 from rivers_dlt._databases import TransactionalDatabase
-from rivers_dlt._dlt import bulk, jobs
-from rivers_dlt._dlt.failures import as_step, load_failed, step_failed
-from rivers_dlt._dlt.packages import Package
+from rivers_dlt._dlt import jobs
+from rivers_dlt._dlt.failures import as_step
 from rivers_dlt._dlt.pipelines import configured, load_settings, traced
-from rivers_dlt._dlt.schema import columns_of, load_id_column, root_of, with_tables
+from rivers_dlt._dlt.schema import columns_of
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.state import SOURCE_LEVEL
 from rivers_dlt._plan.drift import refusal_of
 from rivers_dlt._plan.reads import Group, Load, OnDrift, Recovery, tables_of
-from rivers_dlt._plan.schemas import merge, version_of
+from rivers_dlt._plan.schemas import version_of
+from rivers_dlt._run import blame
 from rivers_dlt._run.commit import BulkFailed, Commit, Moved, Retyped, TableFailed
 from rivers_dlt._run.held import Batch, SentCommit
 from rivers_dlt._run.history import History
+from rivers_dlt._run.normalize import Normalized, normalize
 from rivers_dlt._run.records import Records, Stored, id_above
-from rivers_dlt._run.reruns import rerun_tables
 from rivers_dlt._shared.cancel import Cancellation
 from rivers_dlt._shared.policy import is_interrupt
 
@@ -40,21 +37,13 @@ class Miss:
     is_refused: bool = False  # for its content, as far as we can tell
 
 
-@dataclass(frozen=True)
-class _Normalized:
-    package: Package
-    table_rows: dict[str, int]
-    base: str
-    is_bulk: bool
-
-
 @dataclass(kw_only=True)
 class _Progress:
     """Of one delivery."""
 
     load_id: str
     may_bulk: bool
-    normalized: _Normalized | None = None
+    normalized: Normalized | None = None
     misses: list[Miss] = field(default_factory=list)
     tries: Counter[str] = field(default_factory=Counter)  # by the group that was blamed
 
@@ -143,7 +132,10 @@ class Delivery:
 
     def _try(self, batch: Batch, groups: Sequence[Group], progress: _Progress) -> None:
         if not progress.normalized:
-            progress.normalized = self._normalize(batch, groups, progress)
+            stored = self.stored(batch.schema).schema
+            progress.normalized = normalize(
+                self._scratch, batch, groups, stored, progress.load_id, may_bulk=progress.may_bulk
+            )
         self._check_drift(batch, groups, progress.normalized)
         self._commit(batch, groups, progress.normalized)
 
@@ -151,18 +143,20 @@ class Delivery:
         self, error: Exception, batch: Batch, groups: Sequence[Group], progress: _Progress
     ) -> bool:
         """Allow another try, or note the group that missed. False if no one group is to blame."""
-        culprit = self._culprit(batch, groups, error)
+        culprit = blame.culprit(batch.schema, groups, error)
         name = culprit.name if culprit else ""
         progress.tries[name] += 1
-        if progress.normalized and self._may_pass(error, progress.tries[name]):
+        if progress.normalized and blame.may_pass(self._settings, error, progress.tries[name]):
             return True
-        failure = self._failure(progress.load_id, error, progress.tries[name])
+        failure = blame.failure(
+            self._database.pipeline, self._settings, progress.load_id, error, progress.tries[name]
+        )
         if culprit:
             progress.misses.append(Miss(culprit, failure, is_refused=True))
             return True
         left = self._remaining(batch, groups, progress.misses)
         if len(left) == 1:
-            progress.misses.append(Miss(left[0], failure, is_refused=_is_terminal(error)))
+            progress.misses.append(Miss(left[0], failure, is_refused=blame.is_terminal(error)))
         return len(left) <= 1
 
     def _remaining(self, batch: Batch, groups: Sequence[Group], misses: list[Miss]) -> list[Group]:
@@ -177,29 +171,7 @@ class Delivery:
             return batch.id + create_load_id().replace(".", "")
         return id_above(max(self.stored(batch.schema).last_load, batch.id), create_load_id())
 
-    def _normalize(self, batch: Batch, groups: Sequence[Group], progress: _Progress) -> _Normalized:
-        stored, scratch, load_id = self.stored(batch.schema), self._scratch, progress.load_id
-        table_rows, files = batch.manifest.table_rows, batch.jobs(groups)
-        is_ready = table_rows is not None or not files
-        with configured(scratch.pipeline):
-            schema = merge(batch.schema, batch.manifest.base, stored.schema, groups, batch.schema)
-            # A rerun finds a window's rows by their load id, which Arrow data lacks.
-            windowed = {table for group in groups for table in rerun_tables(group, batch.schema)}
-            arrow = [f for f in files if f.root in windowed and f.name.file_format == "parquet"]
-            working = _with_load_ids(schema.schema, {file.name.table_name for file in arrow})
-            folder = scratch.new_package(load_id, working, normalized=is_ready)
-        for file in files:
-            if file in arrow:
-                file.copy_with_column(folder, load_id_column(working), load_id)
-            else:
-                file.link_into(folder)
-        is_bulk = progress.may_bulk and not is_ready and bulk.suits(files, working)
-        table_rows = dict(table_rows or {} if is_ready else scratch.normalize(for_bulk=is_bulk))
-        package = Package.find(scratch.pipeline, load_id)
-        assert package is not None
-        return _Normalized(package, table_rows, version_of(stored.schema), is_bulk)
-
-    def _check_drift(self, batch: Batch, groups: Sequence[Group], normalized: _Normalized) -> None:
+    def _check_drift(self, batch: Batch, groups: Sequence[Group], normalized: Normalized) -> None:
         is_own = batch.read.source == self._database.client.schema.name
         if (self._on_drift if is_own else batch.read.on_drift) == "fail":
             known = columns_of(self.stored(batch.schema).schema)
@@ -207,7 +179,7 @@ class Delivery:
                 if refusal := refusal_of([group], known, normalized.package.schema):
                     raise TableFailed(group.tables[0], None, refusal)
 
-    def _commit(self, batch: Batch, groups: Sequence[Group], normalized: _Normalized) -> None:
+    def _commit(self, batch: Batch, groups: Sequence[Group], normalized: Normalized) -> None:
         package, scratch, began = normalized.package, self._scratch, datetime.now(UTC)
         if not self._database.ddl_rolls_back:
             groups = self._clear_first(batch, groups)
@@ -275,43 +247,7 @@ class Delivery:
         self._history.note_load(_load_of(batch, groups, load_id, table_rows))
         batch.remove(groups)
 
-    def _culprit(self, batch: Batch, groups: Sequence[Group], error: Exception) -> Group | None:
-        if isinstance(error, TableFailed):
-            root = error.root
-        else:  # dlt names the file that it could not normalize
-            job_id = getattr(getattr(error, "exception", None), "job_id", None) or ""
-            root = root_of(batch.schema, job_id.partition(".")[0])
-        return next((group for group in groups if root in group.tables), None)
-
-    def _may_pass(self, error: Exception, tries: int) -> bool:
-        return not _is_terminal(error) and tries < (self._settings.raise_on_max_retries or 5)
-
-    def _failure(self, load_id: str, error: Exception, tries: int) -> Exception:
-        pipeline = self._database.pipeline
-        if isinstance(error, PipelineStepFailed):
-            return step_failed(pipeline, error.step, load_id, error.exception)
-        if isinstance(error, TableFailed):
-            if not error.path:
-                return error.error
-            return load_failed(pipeline, self._settings, load_id, error.path, tries, error.error)
-        return step_failed(pipeline, "load", load_id, error)
-
 
 def _load_of(batch: Batch, groups: Sequence[Group], load_id: str, rows: dict[str, int]) -> Load:
     read = replace(batch.read, groups=list(groups))
     return Load(id=load_id, has_jobs=bool(rows), read=read, table_rows=rows)
-
-
-def _is_terminal(error: Exception) -> bool:
-    return isinstance(error.error if isinstance(error, TableFailed) else error, TerminalException)
-
-
-def _with_load_ids(schema: Schema, names: set[str]) -> Schema:
-    column = load_id_column(schema)
-    added = {column: dlt_load_id_column() | {"name": column, "nullable": True}}
-    tables = {
-        name: table | {"columns": table["columns"] | added}
-        for name, table in schema.tables.items()
-        if name in names and column not in table["columns"]
-    }
-    return with_tables(schema, schema.tables | tables) if tables else schema

@@ -60,7 +60,7 @@ class Records:
             utils.normalize_table_identifiers(table, schema.naming)
             for table in (utils.version_table(), utils.loads_table(), _state_table())
         ]
-        self._existing = set(database.columns([str(table["name"]) for table in tables]))
+        self._existing = database.existing([str(table["name"]) for table in tables])
 
     def read(self) -> Stored:
         # The state first: a schema that is newer than it does no harm.
