@@ -28,7 +28,7 @@ def read():
         ]
         if work.get("nested"):
             page = [row | {"items": [{"sku": "a", "count": n} for n in (1, 2)]} for row in page]
-        yield page
+        yield from page if work.get("single") else [page]
 
 
 def read_days(at=dlt.sources.incremental("at", START)):
@@ -58,7 +58,8 @@ def shop(day=None):
 
 
 def pipeline():
-    kind = {"postgresql": "postgres", "bench.duckdb": "duckdb"}.get(work["target"].split(":")[0])
+    kinds = {"postgresql": "postgres", "bench.duckdb": "duckdb", "file": "filesystem"}
+    kind = kinds.get(work["target"].split(":")[0])
     destination = getattr(dlt.destinations, kind or "sqlalchemy")(work["target"])
     return dlt.pipeline("bench", "work", destination=destination, dataset_name=work["dataset"])
 

@@ -106,9 +106,12 @@ class Bench:
                 database.url.replace("mysql:", "mysql+pymysql:") if tool == "dlt" else database.url
             )
             return url, database.name, database.query
-        if kind == "csv":
-            files_of = partial(re.sub, r"out\.(\w+)", rf"'{folder}/out/\1.csv'")
-            return "file://.", "out", lambda sql: duckdb.sql(files_of(sql)).fetchall()
+        if kind in ("csv", "files"):
+            read = (
+                rf"'{folder}/out/\1.csv'" if kind == "csv" else rf"read_json('{folder}/out/\1/*')"
+            )
+            in_files = partial(re.sub, r"out\.(\w+)", read)
+            return f"file://{folder}", "out", lambda sql: duckdb.sql(in_files(sql)).fetchall()
         path = f"{folder}/bench.{kind}"
         # Where sling's DuckDB would otherwise download them.
         (extensions := Path(folder, ".duckdb/extensions/v1.5.5/linux_amd64")).mkdir(parents=True)
@@ -164,7 +167,7 @@ def replication(work):
     names = ["*"] if work.get("wildcard") else [f"t{n}" for n in range(work["tables"])]
     streams = {f"public.{n}": {"sql": f"select * from {n}"} if "sql" in work else {} for n in names}
     if "from" in work:
-        streams = {f"file://{name}.csv": {} for name in names}
+        streams = {f"file://in/{name}.csv": {} for name in names}
         defaults["object"] = defaults["object"].replace("stream_table", "stream_file_name")
     source = "LOCAL" if "from" in work else "SRC"
     target = "LOCAL" if work["into"] == "csv" else "TGT"
@@ -174,7 +177,8 @@ def replication(work):
 def write_files(work, folder):
     for n in range(work["tables"]) if "from" in work else ():
         rows = (f"{id},row {id},{id / 7:.2f},2025-01-01 10:00:00\n" for id in range(work["rows"]))
-        Path(folder, f"t{n}.csv").write_text("id,name,price,at\n" + "".join(rows))
+        Path(folder, "in").mkdir(exist_ok=True)
+        Path(folder, f"in/t{n}.csv").write_text("id,name,price,at\n" + "".join(rows))
 
 
 def finish(processes, folder):

@@ -109,7 +109,8 @@ class Scratch:
             hook = {"escape_literal": bulk.field} if for_bulk else {}
             with (
                 speed.uncompressed(),
-                speed.shortcuts() if for_bulk else nullcontext(),
+                speed.quick_row_ids(),
+                speed.quick_timestamps() if for_bulk else nullcontext(),
                 replaced(destination, caps_params=destination.caps_params | hook),
             ):
                 rows.update(self.pipeline.normalize().row_counts)

@@ -1,15 +1,15 @@
-"""Spares dlt work that changes no row. Outside these blocks it behaves as it does alone."""
+"""Spares dlt work that changes no row."""
 
 import copy
 import gc
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from functools import lru_cache
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import dlt
 from dlt.common.configuration.container import Container
@@ -19,6 +19,9 @@ from dlt.common.configuration.specs.base_configuration import is_secret_hint
 from dlt.common.data_types import coerce_value
 from dlt.common.normalizers.json import relational
 from dlt.common.normalizers.utils import generate_dlt_id, generate_dlt_ids
+from dlt.extract import pipe_iterator
+
+T = TypeVar("T")
 
 _YOUNG_OBJECTS = 100_000  # more than dlt buffers, so that rows die before they are searched
 _is_instant = re.compile(
@@ -26,6 +29,7 @@ _is_instant = re.compile(
 ).fullmatch
 _is_secret_hint_cached = lru_cache(is_secret_hint)
 _is_uncompressed = ContextVar("is_uncompressed", default=False)
+_parses_quickly = ContextVar("parses_quickly", default=False)
 _row_ids: ContextVar[Iterator[str] | None] = ContextVar("row_ids", default=None)
 
 
@@ -40,10 +44,16 @@ def rare_collections() -> Iterator[None]:
         yield
 
 
+def quicken_checks() -> None:
+    """For good, since the answers stay the same."""
+    # dlt asks this of a setting's type for each place where it looks, and for each table.
+    vars(environ)["is_secret_hint"] = _is_secret_hint
+    # It tests each item against these at each step, and the aliases in `typing` are slow at that.
+    vars(pipe_iterator).update(Iterator=Iterator, AsyncIterator=AsyncIterator, Awaitable=Awaitable)
+
+
 def remember_settings(pipeline: dlt.Pipeline) -> None:
     """For a pipeline of our own. dlt resolves the destination's settings anew at each step."""
-    # It also asks this of a setting's type for each place where it looks, and for each table.
-    vars(environ)["is_secret_hint"] = _is_secret_hint
     resolve, known = pipeline._get_destination_capabilities, {}
 
     def capabilities() -> Any:
@@ -56,25 +66,30 @@ def remember_settings(pipeline: dlt.Pipeline) -> None:
     vars(pipeline)["_get_destination_capabilities"] = capabilities
 
 
-@contextmanager
-def uncompressed() -> Iterator[None]:
+def uncompressed() -> AbstractContextManager[None]:
     """No gzip, unless the user's settings ask for it."""
     Container()[PluggableRunContext].providers[_Defaults.name] = _Defaults()
-    with ExitStack() as restore:
-        restore.callback(_is_uncompressed.reset, _is_uncompressed.set(True))
-        yield
+    return _set(_is_uncompressed, True)
+
+
+def quick_row_ids() -> AbstractContextManager[None]:
+    """The same random ids, drawn in batches. For one normalize step, which may fork."""
+    vars(relational)["generate_dlt_id"] = _row_id
+    # Lazy, so that each forked worker draws ids of its own.
+    return _set(_row_ids, chain.from_iterable(map(generate_dlt_ids, repeat(500))))
+
+
+def quick_timestamps() -> AbstractContextManager[None]:
+    """dlt's own parser is the normalizer's largest cost."""
+    if type(coerce_value("timestamp", "text", "2000-01-01T00:00:00Z")) is datetime:
+        vars(relational)["coerce_value"] = _coerce_value  # older versions need pendulum's class
+    return _set(_parses_quickly, True)
 
 
 @contextmanager
-def shortcuts() -> Iterator[None]:
-    """A third of the normalizer's time goes into parsing timestamps and drawing row ids."""
-    vars(relational)["generate_dlt_id"] = _row_id
-    if type(coerce_value("timestamp", "text", "2000-01-01T00:00:00Z")) is datetime:
-        vars(relational)["coerce_value"] = _coerce_value  # older versions need pendulum's class
-    # Lazy, so that each forked worker draws ids of its own.
-    ids = chain.from_iterable(map(generate_dlt_ids, repeat(500)))
+def _set(variable: ContextVar[T], value: T) -> Iterator[None]:
     with ExitStack() as restore:
-        restore.callback(_row_ids.reset, _row_ids.set(ids))
+        restore.callback(variable.reset, variable.set(value))
         yield
 
 
@@ -92,7 +107,12 @@ def _row_id() -> str:
 
 def _coerce_value(to_type: Any, from_type: Any, value: Any) -> Any:
     # Only with a zone and whole microseconds is there one way to read the text.
-    if to_type == "timestamp" and type(value) is str and _row_ids.get() and _is_instant(value):
+    if (
+        to_type == "timestamp"
+        and type(value) is str
+        and _parses_quickly.get()
+        and _is_instant(value)
+    ):
         try:
             return datetime.fromisoformat(value)
         except ValueError:

@@ -45,6 +45,16 @@ class RowCounter(ItemTransform[Any, dict[str, Any]]):
 
     def __call__(self, item: Any, meta: Any = None) -> Any:
         table: Any = self._resource.table_name
+        # A resource may yield millions of single rows.
+        if (
+            type(item) is dict
+            and meta is None
+            and isinstance(table, str)
+            and table in self._normalized
+        ):
+            self.rows[self._normalized[table]] += 1
+            self._note_row(item)
+            return item
         if isinstance(meta, HintsMeta) and meta.hints:
             table = meta.hints.get("table_name") or table
         if callable(table):
@@ -56,8 +66,10 @@ class RowCounter(ItemTransform[Any, dict[str, Any]]):
         if hasattr(item, "shape"):
             names = item.column_names if hasattr(item, "column_names") else item.columns
             self._frame_columns |= dict.fromkeys(map(str, names))
-        else:
-            self._note_keys(item)
+        elif isinstance(item, list):
+            self._note_page(item)
+        elif isinstance(item, dict):
+            self._note_row(item)
         return item
 
     def fields(self) -> Fields:
@@ -77,17 +89,23 @@ class RowCounter(ItemTransform[Any, dict[str, Any]]):
         normalize = self._schema.naming.normalize_path
         return {normalize(name): kinds.get(name, "") for name in names}
 
-    def _note_keys(self, item: Any) -> None:
-        is_page = isinstance(item, list)
-        if not (rows := [row for row in (item if is_page else [item]) if isinstance(row, dict)]):
+    def _note_row(self, row: dict[Any, Any]) -> None:
+        """Single rows do not show where a page ends."""
+        self._pages = self._pages or 1
+        self._keys.update(row)
+        if self._shared_keys is None:
+            self._shared_keys = set(row)
+        self._shared_keys.intersection_update(row)
+
+    def _note_page(self, page: list[Any]) -> None:
+        if not (rows := [row for row in page if isinstance(row, dict)]):
             return
         keys = set().union(*rows)
         is_uniform = sum(map(len, rows)) == len(keys) * len(rows)
         shared = keys if is_uniform else keys.intersection(*rows)
+        self._pages += 1
         self._keys |= keys
         self._shared_keys = shared if self._shared_keys is None else self._shared_keys & shared
-        # Single rows do not show where a page ends.
-        self._pages = self._pages + 1 if is_page else max(self._pages, 1)
 
     def _count(self, table: str, rows: int) -> None:
         if not rows:

@@ -17,6 +17,7 @@ from rivers_dlt._databases import Database
 from rivers_dlt._dlt.packages import FAILED, Package
 from rivers_dlt._dlt.pipelines import own_folder, reread, sync
 from rivers_dlt._dlt.schema import columns_of, is_repeatable
+from rivers_dlt._dlt.speed import quick_row_ids
 from rivers_dlt._dlt.state import SourceState, source_state
 from rivers_dlt._dlt.versions import CAN_ABORT
 from rivers_dlt._plan.drift import refusal_of
@@ -194,7 +195,8 @@ class PlainLoader:
         pipeline = self._pipeline
         for extracted, read in self._to_check(reads) if CAN_ABORT else ():
             self._withheld.keep(read, extracted)
-        normalized = pipeline.normalize() if pipeline.list_extracted_load_packages() else None
+        with quick_row_ids():
+            normalized = pipeline.normalize() if pipeline.list_extracted_load_packages() else None
         check(self._cancellation)
         for ready, read in self._to_check(reads):
             if error := refusal_of(read.groups, read.known_columns or {}, ready.schema):

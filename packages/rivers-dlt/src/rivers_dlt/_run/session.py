@@ -18,7 +18,7 @@ from rivers_dlt._dlt.pipelines import named_for, reread, retarget, traced
 from rivers_dlt._dlt.progress import Progress
 from rivers_dlt._dlt.scratch import Scratch
 from rivers_dlt._dlt.secrets import masked
-from rivers_dlt._dlt.speed import rare_collections
+from rivers_dlt._dlt.speed import quicken_checks, rare_collections
 from rivers_dlt._plan.reads import Rules
 from rivers_dlt._run.atomic import AtomicLoader
 from rivers_dlt._run.history import History
@@ -42,6 +42,7 @@ class Session:
 
     def run(self, work: Callable[[Loader], T]) -> T:
         pipeline, log, lock = self.pipeline, self.log, run_lock(self.pipeline, self.log)
+        quicken_checks()
         with masked(pipeline) as mask, lock, rare_collections(), ExitStack() as restore:
             retarget(pipeline, self.options)
             reread(pipeline, pipeline.dataset_name)

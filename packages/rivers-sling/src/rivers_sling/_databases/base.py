@@ -64,8 +64,8 @@ class Database:
         """False where a record may simply leave a field out."""
         return True
 
-    def tables_like(self, pattern: str) -> list[str] | None:
-        """What a wildcard matches, as sling quotes it. None unless that is beyond doubt."""
+    def matches_of(self, pattern: str) -> list[str] | None:
+        """What a wildcard matches, as sling spells it. None unless that is beyond doubt."""
         return None
 
     def declared(self, streams: Sequence[SlingStream]) -> list[object]:

@@ -15,6 +15,7 @@ from rivers_sling._sling.outcomes import Load
 from rivers_sling._sling.stream import REPLACING_MODES, SlingStream, mode_of, option
 
 _PART = re.compile(r"data_\d+\.parquet")
+_PLAIN_NAME = re.compile(r"[a-zA-Z\d][\w.-]*", re.ASCII)
 _REMOTE: tuple[str, ...] = (
     "filesys",
     "s3",
@@ -73,6 +74,15 @@ class Files(Database):
 class LocalFiles(Files):
     types = ("file", "local")
     streams_per_process = 4
+
+    def matches_of(self, pattern: str) -> list[str] | None:
+        found = re.fullmatch(r"file://([\w./-]+)/([\w.*?-]+)", pattern, re.ASCII)
+        if not found or self._base or "**" in pattern:
+            return None
+        paths = list(Path(found[1]).glob(found[2]))
+        if all(_PLAIN_NAME.fullmatch(p.name) and p.is_file() and not p.is_symlink() for p in paths):
+            return [f"{found[1]}/{path.name}" for path in paths]
+        return None
 
     def declared(self, streams: Sequence[SlingStream]) -> list[object]:
         paths = (Path(self._base, stream.name.removeprefix("file://")) for stream in streams)

@@ -86,7 +86,7 @@ class ServerDatabase(TestedDatabase):
             return not self.driver or self.count_ties(tables) > 0
         return True
 
-    def tables_like(self, pattern: str) -> list[str] | None:
+    def matches_of(self, pattern: str) -> list[str] | None:
         if not (re.fullmatch(r"[a-z_][a-z\d_]*\.[a-z\d_*?]+", pattern) and self.driver):
             return None
         schema, _, glob = pattern.partition(".")

@@ -1,5 +1,6 @@
 """Finds what a wildcard matches, so that each match can be run, and retried, on its own."""
 
+import re
 from contextlib import closing, suppress
 from fnmatch import fnmatchcase
 
@@ -23,8 +24,11 @@ def find_matches(
     streams = streams_of(config)
     # Explicit keys and earlier wildcards come first.
     rivals = [s for n, s in enumerate(streams) if n < position or not is_wildcard(s)]
-    listed = _from_catalog(source, rivals, wildcard) if "{stream_table" in target else []
-    names = listed or _dry_run(source.client, config, rivals, wildcard)
+    names: list[str] = []
+    is_moved = "SLING_WORK_PATH" in {*source.client.variables, *(config.get("env") or ())}
+    if re.search(r"\{stream_(table|file_name)", target) and not is_moved:
+        names = _listed(source, rivals, wildcard)
+    names = names or _dry_run(source.client, config, rivals, wildcard)
     return sorted(name for name in names if Table.parse(name).name != LEDGER)
 
 
@@ -33,12 +37,16 @@ def is_shadowed(client: Client, config: Config, wildcard: SlingStream) -> bool:
     return any(Table.parse(name).name != LEDGER for name in _dry_run(client, config, [], wildcard))
 
 
-def _from_catalog(source: Database, rivals: list[SlingStream], own: SlingStream) -> list[str]:
+def _listed(source: Database, rivals: list[SlingStream], own: SlingStream) -> list[str]:
     """Spares a start of sling. Empty where sling must decide."""
-    names = None
+    names: list[str] = []
     with closing(source), suppress(SlingError):
-        names = source.tables_like(own.name)
-    matches = {Table.parse(name): name for name in names or ()}
+        names = source.matches_of(own.name) or []
+    if source.holds_files:
+        patterns = [rival.name.lower().rpartition("/")[2] for rival in rivals]
+        own_names = (name.lower().rpartition("/")[2] for name in names)
+        return [] if any(fnmatchcase(n, p) for n in own_names for p in patterns) else names
+    matches = {Table.parse(name): name for name in names}
     schema, tables = Table.parse(own.name).schema, {table.name for table in matches}
     for rival in rivals:
         taken = Table.parse(rival.name)
