@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import dlt
+import polars as pl
 import pyarrow as pa
 import rivers as rs
 from dlt.sources.filesystem import filesystem, read_csv
+from dlt.sources.sql_database import sql_database
 from obstore.store import LocalStore
 from pydantic import BaseModel
 from rivers.integrations.dlt import DltSourceAssets, dlt_assets
@@ -134,7 +136,21 @@ def files():
     return (filesystem("in", incremental=changed) | read_csv()).with_name("lines")
 
 
+def named_tables():
+    return sql_database(house.address, table_names=["kept", "lost"]).with_resources("kept", "lost")
+
+
+@rs.Asset
+def first_kept(sql_database_kept: pl.LazyFrame) -> rs.Materialization:
+    return rs.Materialization(metadata={"seen": sql_database_kept.head(1).collect().item(0, "id")})
+
+
 SCENARIOS = {
+    "a_lost_table": lambda: [
+        dlt_assets(named_tables, house.pipeline, on_pending="abort"),
+        rs.Asset(lambda: rs.Materialization(), name="beside"),
+        first_kept,
+    ],
     "windows": lambda: [
         dlt_assets(
             epoch_seconds, house.pipeline, partitions_def=jobs.DAILY, cursor_value=seconds_of
@@ -251,6 +267,14 @@ def real_work(pods):
     ).ok()
     assert house.tables() == {"b", "given"}
     assert [pods.status(name) for name in ("shop_a", "shop_child")] == ["Missing"] * 2
+
+
+def a_lost_table(pods):
+    assert pods.run().ok().each("seen") == {"first_kept": 1}
+    house.query("drop table lost; update kept set id = 2")
+    outcome = pods.run("sql_database_kept", "sql_database_lost", "beside")
+    assert "has no resource 'lost'" in outcome.log
+    assert (house.ids("kept"), house.ids("lost")) == ([1, 2], [1])
 
 
 def windows(pods):

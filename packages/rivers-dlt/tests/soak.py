@@ -21,6 +21,7 @@ import jobs
 from runs import Repo
 from warehouse import source
 
+PRELOADED = ("rivers_dlt", "soak", "pandas", "sqlalchemy", "dlt.destinations.impl.duckdb.duck")
 MODES = ["one disk", "fresh disks", "in turn", "at once"]
 TABLES = ["events", "details", "frames", "users", "prices", "stock", "history", "queue"]
 CURSORS = {"events": "id", "details": "id", "frames": "id", "users": "v"}
@@ -120,7 +121,7 @@ class Soak:
         self.now, self.seconds = 0, 0.5
         self.struck, self.checked = Counter(), 0
         self.seen = {}  # the rows of each output and data version
-        faults.preload("soak", "pandas", "sqlalchemy", "dlt.destinations.impl.duckdb.duck")
+        faults.preload(*PRELOADED)
 
     def run(self, count):
         while self.struck.total() < count:

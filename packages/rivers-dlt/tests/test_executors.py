@@ -21,8 +21,9 @@ def test_in_pods(post, scenario):
 
 
 @pytest.mark.parametrize("executor", ["kubernetes", "parallel"])
-@pytest.mark.parametrize("scenario", ["real_work", "tenants", "windows"])
+@pytest.mark.parametrize("scenario", ["real_work", "tenants", "windows", "a_lost_table"])
 def test_in_pods_and_in_workers(post, scenario, executor):
+    post.query("create table kept as select 1 id; create table lost as table kept")
     settings = {"TEST_SCENARIO": scenario, "TEST_EXECUTOR": executor}
     finish(spawn("pods", "play()", TEST_ADDRESS=post.address, **settings))
 

@@ -79,8 +79,7 @@ class AtomicLoader:
     def recover(self, cleared: Collection[str] = ()) -> None:
         """Rows that nothing else can bring load in any run of the pipeline."""
         self._open(discard_damaged=False)
-        for folder in self._held.elsewhere():
-            self._log.warning("%s holds rows for another database or dataset.", folder)
+        self._held.warn_of_others(self._log)
         blocked: dict[str, Errors] = {self._schema.name: self._blocked}
         for batch in self._held.batches:
             errors = blocked.setdefault(batch.read.source, {})

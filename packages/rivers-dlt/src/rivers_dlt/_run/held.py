@@ -1,5 +1,6 @@
 """Extracted rows on disk, from the end of their read until they commit or are dropped."""
 
+import logging
 import os
 import shutil
 from collections.abc import Collection, Iterable, Sequence
@@ -164,10 +165,11 @@ class HeldRows:
         self._batches.append(batch)
         return batch
 
-    def elsewhere(self) -> list[Path]:
-        """Batches for other destinations that cannot be read again."""
-        marks = self._folder.parent.glob(f"*/*/{_IRREPLACEABLE}")
-        return [mark.parent for mark in marks if mark.parents[1] != self._folder]
+    def warn_of_others(self, log: logging.Logger) -> None:
+        """Of batches for other destinations that cannot be read again."""
+        for mark in self._folder.parent.glob(f"*/*/{_IRREPLACEABLE}"):
+            if mark.parents[1] != self._folder:
+                log.warning("%s holds rows for another database or dataset.", mark.parent)
 
 
 class _Damaged(Exception):

@@ -105,6 +105,7 @@ class PlainLoader:
     def recover(self, cleared: Collection[str] = ()) -> None:
         pipeline, dataset = self._pipeline, self._pipeline.dataset_name
         self._open(discard_damaged=False)
+        self._withheld.rows.warn_of_others(self._log)
         if not (packages := Package.pending(pipeline)):
             Journal.delete(pipeline)
             return
