@@ -141,6 +141,18 @@ def test_a_key_vanishes_once_two_pages_in_a_row_lack_it(duck, reads, reported_in
     assert reported == reported_in
 
 
+def test_only_a_key_that_made_a_column_can_vanish(duck):
+    known = {"id": 1, "home": {"city": "Oslo"}, "pets": ["cat"]}
+    pages, options = [[known] * 20], {}
+    repo = duck.with_actions(lambda: source(dlt.resource(pages, name="a", **options)))
+    repo.run().ok()
+    pages[:], options["schema_contract"] = [[known | {"x": 1}] * 20], {"columns": "discard_value"}
+    repo.run().ok()
+    pages[:] = [[{"id": 2}]] * 2
+    drift = repo.run().ok().each("dlt/drift")
+    assert drift == {"shop_a": "vanished column a.home; vanished column a.pets"}
+
+
 @needs_abort
 class TestQueuesOnDltsLoader:
     @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from rivers.integrations.sling import SlingReplication, SlingResource
 
 from jobs import DAILY
 from loads import FILES_TO_SQLITE, config, lite, query_lite, repo_of
+from rivers_sling._sling.shapes import columns_in
 from stores import Route
 
 INCREMENTAL = {"mode": "incremental", "primary_key": ["id"], "update_key": "id"}
@@ -299,3 +300,39 @@ def test_fail_takes_no_sample_of_a_query_that_gives_the_same_columns(store, kind
     route.source.query("alter table S.t drop column n", "insert into S.t values (3, 'c')")
     assert "vanished column t.n" in repo.run().error
     assert route.target.ids("t") == [1, 2]
+
+
+def test_a_secret_in_a_files_name_stays_out_of_its_drift(pair, monkeypatch):
+    monkeypatch.setenv("FOLDER_TOKEN", "Zq81XkPw77")
+    streams = {"app.accounts": {"object": "{token}/a.csv"}}
+    repo = pair.repo(config(streams, target="LOCAL", env={"token": "$FOLDER_TOKEN"}))
+    repo.run().ok()
+    pair.source.query("alter table app.accounts add city text")
+    drift = repo.run().ok().each("sling/drift")["app.accounts"]
+    (record,) = Path("sling-home/rivers").iterdir()
+    assert "a.csv.city" in drift
+    assert "zq81xkpw77" not in (drift + record.read_text()).lower()
+
+
+@pytest.mark.usefixtures("untested")
+def test_fail_never_passes_columns_that_it_cannot_see(pair, monkeypatch):
+    monkeypatch.setattr("rivers_sling._sling.outcomes.columns_in", lambda statement: None)
+    pair.run(config("app.accounts")).ok()
+    pair.source.query("insert into app.accounts values (4, 0)")
+    assert "does not show its columns" in pair.run(config("app.accounts"), on_drift="fail").error
+    assert pair.counts() == {"accounts": 3}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        '"ID" bigint,\n"AT" timestamp_ntz,\n"NAME" varchar(16777216),\n"N" number(24,6))',
+        "`id` int64,\n`at` datetime,\n`name` string,\n`n` bignumeric)",
+        "`id` Nullable(Int64),\n`at` Nullable(DateTime64(6)),\n`name` Nullable(String),\n"
+        "`n` Nullable(Decimal(24,6))) engine=MergeTree",
+    ],
+    ids=["snowflake", "bigquery", "clickhouse"],
+)
+def test_the_types_of_databases_that_we_cannot_run(columns):
+    _, shape = columns_in(f"create table if not exists raw.t_tmp ({columns}")
+    assert shape == {"id": "bigint", "at": "timestamp", "name": "text", "n": "decimal"}

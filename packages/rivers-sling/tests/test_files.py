@@ -9,6 +9,7 @@ from rivers.integrations.sling import SlingResource
 
 from jobs import DAILY, WINDOWED
 from loads import config, repo_of
+from rivers_sling._sling.binary import find_binary
 from stores import Route
 from test_partitions import add_events, ids
 
@@ -104,3 +105,17 @@ def test_to_a_bucket_and_back(pair, s3):
     assert list(outcome.failed) == ["raw.missing"]
     assert "in/b.csv: the file does not exist" in outcome.error
     assert pair.counts() == {"a": 3, "parts": 2}
+
+
+@pytest.mark.usefixtures("duckdb_cli")
+@pytest.mark.parametrize("name", ["file://in/", "file://in/*"])
+def test_a_folder_of_parquet_is_read_on_one_thread(pair, name, monkeypatch):
+    """On several, sling hangs now and then."""
+    Path("in").mkdir()
+    pq.write_table(pa.table({"id": [1, 2]}), "in/rows.parquet")
+    wrapper = Path("sling")
+    wrapper.write_text(f'#!/bin/sh\necho "$GOMAXPROCS" > threads\nexec {find_binary()} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("SLING_BINARY", str(wrapper.resolve()))
+    pair.run(config({name: {"object": "raw.t"}}, source="LOCAL")).ok()
+    assert (pair.ids("t"), Path("threads").read_text()) == ([1, 2], "1\n")

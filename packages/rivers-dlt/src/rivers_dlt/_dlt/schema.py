@@ -48,6 +48,13 @@ def columns_of(schema: Schema | None) -> Columns:
     }
 
 
+def has_field(schema: Schema, table: str, name: str) -> bool:
+    """Whether a key of the rows became a column, several columns or a nested table."""
+    columns = schema.tables.get(table, {}).get("columns", ())
+    paths = [*(f"{table}__{column}" for column in columns), *chain_of(schema, table)]
+    return any(f"{path}__".startswith(f"{table}__{name}__") for path in paths)
+
+
 def keys_of(table: TTableSchema) -> list[str]:
     """The columns by which a `merge` finds the rows that it replaces."""
     if table.get("write_disposition") != "merge":

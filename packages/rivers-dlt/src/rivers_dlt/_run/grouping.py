@@ -10,7 +10,7 @@ from dlt.extract import DltSource
 from dlt.extract.exceptions import DataItemRequiredForDynamicTableHints
 
 from rivers_dlt._dlt.packages import Package
-from rivers_dlt._dlt.schema import is_snapshot, keys_of, root_of
+from rivers_dlt._dlt.schema import has_field, is_snapshot, keys_of, root_of
 from rivers_dlt._dlt.state import SourceState, position_of, stamp_of
 from rivers_dlt._plan.fields import VANISHED
 from rivers_dlt._plan.groups import Resource, connected
@@ -82,8 +82,12 @@ class Extraction:
     def _vanished(self, resource: str) -> list[str]:
         was, stamp = stamp_of(self.before, resource), stamp_of(self.after, resource)
         gone = [name for name in was.columns if name not in stamp.columns]
-        gone += [n for n, now in stamp.fields.items() if now == VANISHED != was.fields.get(n)]
-        return [f"{table}.{name}" for table in was.tables for name in gone]
+        lost = [n for n, now in stamp.fields.items() if now == VANISHED != was.fields.get(n)]
+        return [
+            f"{table}.{name}"
+            for table in was.tables
+            for name in (*gone, *(n for n in lost if has_field(self.package.schema, table, n)))
+        ]
 
     def _recovery(self, with_rows: Sequence[Resource]) -> Recovery:
         kinds = {self._own_recovery(resource) for resource in with_rows}

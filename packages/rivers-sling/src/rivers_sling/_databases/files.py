@@ -85,8 +85,13 @@ class LocalFiles(Files):
         return None
 
     def declared(self, streams: Sequence[SlingStream]) -> list[object]:
-        paths = (Path(self._base, stream.name.removeprefix("file://")) for stream in streams)
-        return [_version(path) if path.is_file() else None for path in paths]
+        return [_version(path) if path.is_file() else None for path in map(self._path, streams)]
+
+    def process_variables(self, stream: SlingStream) -> dict[str, str]:
+        path = self._path(stream)
+        names = (n for pattern in (path, path / "*") for n in glob.iglob(str(pattern)))
+        has_parquet = any(name.endswith(".parquet") for name in names)
+        return ONE_THREAD if has_parquet else super().process_variables(stream)
 
     def check_read(self, stream: SlingStream, load: Load) -> str | None:
         return None  # sling itself fails for a missing file
@@ -116,6 +121,10 @@ class LocalFiles(Files):
             return None
 
         return delete_old_parts
+
+    def _path(self, stream: SlingStream) -> Path:
+        """Of a source."""
+        return Path(self._base, stream.name.removeprefix("file://"))
 
     @property
     def _base(self) -> str:

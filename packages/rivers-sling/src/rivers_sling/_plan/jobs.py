@@ -107,11 +107,6 @@ class Planner:
         entry = self.streams[output.position]
         return entry if output.match is None else match_of(entry, output.match)
 
-    def unfilled(self, job: Job) -> SlingStream:
-        """The job's stream, with its partition variables still in their braces."""
-        entry = self.stream_of(job.output)
-        return match_of(entry, job.name) if is_wildcard(entry) else entry
-
     def plan(self, request: Request) -> Plan:
         if request.mode not in (None, *MODES):
             raise RefusedError(f"mode is {request.mode!r}. Use one of {', '.join(MODES)}.")

@@ -5,29 +5,128 @@
 
 import copy
 import hashlib
+import logging
 import re
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from rivers_sling._databases import Database, database_of
 from rivers_sling._databases.tested import TEMP_PREFIX
-from rivers_sling._plan.jobs import Job, Planner
-from rivers_sling._run.scheduler import Ending
+from rivers_sling._plan.jobs import Job, Plan, Planner
+from rivers_sling._run.history import History
+from rivers_sling._run.log import StepLog
+from rivers_sling._run.scheduler import Scheduler
 from rivers_sling._run.tracking import Tracking
+from rivers_sling._shared.cancel import Cancellation
+from rivers_sling._shared.pod import Notes
 from rivers_sling._sling.objects import object_of, parts_of
 from rivers_sling._sling.outcomes import Failure, Load
+from rivers_sling._sling.shapes import Shape
 from rivers_sling._sling.stream import SlingStream, with_options, with_settings
+from rivers_sling.errors import RefusedError
 
 _SAMPLE_ROWS = 1000  # sling guesses types from the first 900
+_NOWHERE = logging.Logger("samples", logging.CRITICAL)
 
-Run = Callable[[Planner, Sequence[Job]], Iterator[Ending]]
 Samples = Mapping[tuple[str, str], Load | Failure]  # by output and stream
 
 
-def with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
+class Probe:
+    def __init__(
+        self,
+        planner: Planner,
+        log: StepLog,
+        cancellation: Cancellation,
+        notes: Notes,
+        max_workers: int,
+    ) -> None:
+        self._planner = planner
+        self._log = log
+        self._cancellation = cancellation
+        self._notes = notes.within("probe")
+        self._max_workers = max_workers
+        self._background = ThreadPoolExecutor(1)
+        self._samples: Callable[[], Samples] = dict  # waits for them
+
+    def close(self) -> None:
+        self._background.shutdown()
+
+    def without_drift(self, plan: Plan) -> Plan:
+        """The outputs that have drifted become failures."""
+        planner = self._planner
+        if not plan.jobs:
+            return plan
+        if not planner.source.can_be_sampled:
+            raise RefusedError('on_drift="fail" would have to call the API twice. Use "warn".')
+        jobs = _with_origins(planner, plan.jobs)
+        with planner.target.reading():
+            tracking = Tracking(planner, jobs)
+        samples = self._take(jobs, tracking, self._log, self._max_workers)
+        self._samples = lambda: samples
+        failures = plan.failures | _refusals(jobs, tracking, samples)
+        return Plan([job for job in jobs if job.output not in failures], failures)
+
+    def beside(self, plan: Plan) -> Plan:
+        """Begin the samples that a load into files needs."""
+        planner = self._planner
+        if not (plan.jobs and planner.target.holds_files and planner.source.can_be_sampled):
+            return plan
+        jobs = _with_origins(planner, plan.jobs)
+        self._samples = self._background.submit(self._take_quietly, jobs).result
+        if planner.source.takes_one_process:
+            self._samples()
+        return replace(plan, jobs=jobs)
+
+    def columns_of(self, job: Job, load: Load) -> Shape:
+        if not self._planner.target.holds_files:
+            return load.columns
+        sample = self._samples().get((job.output, job.name))
+        if isinstance(sample, Failure):
+            self._log.write(
+                logging.WARNING, f"Could not check {job.name} for drift: {sample.cause}"
+            )
+        return sample.columns if isinstance(sample, Load) else {}
+
+    def _take_quietly(self, jobs: Sequence[Job]) -> Samples:
+        """Its trouble must not fail the load."""
+        try:
+            return self._take(jobs, Tracking(self._planner, jobs), StepLog(_NOWHERE, str), 1)
+        except Exception as error:
+            return {(job.output, job.name): Failure(str(error)) for job in jobs}
+
+    def _take(self, jobs: Sequence[Job], tracking: Tracking, log: StepLog, workers: int) -> Samples:
+        """Of those streams that may have changed."""
+        planner, into_files = self._planner, self._planner.target.holds_files
+        due = [
+            replace(job, stream=_aside(job.stream, planner), after=frozenset())
+            for job in _one_each(jobs)
+            if (into_files or tracking.has_table(job)) and not tracking.has_same_origin(job)
+        ]
+        if not due:
+            return {}
+        aside = copy.copy(planner)
+        aside.config = {key: value for key, value in planner.config.items() if key != "hooks"}
+        with ExitStack() as cleanup:
+            if into_files:
+                url = f"sqlite://{cleanup.enter_context(tempfile.TemporaryDirectory())}/sample.db"
+                aside.config["target"], aside.target = url, database_of(planner.client, url)
+            else:
+                cleanup.callback(_drop, planner.target, due)
+            history = History(self._notes, aside.target)
+            scheduler = Scheduler(aside, log, self._cancellation, history, columns_of=None)
+            return {(job.output, job.name): end for job, end in scheduler.run(due, workers, ())}
+
+
+def _one_each(jobs: Sequence[Job]) -> list[Job]:
+    """The partitions of a stream have the same columns."""
+    return list({(job.output, job.name): job for job in jobs}.values())
+
+
+def _with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
     """A stream needs no sample while its source's columns and its settings stay the same."""
     streams = {(job.output, job.name): job.stream for job in jobs}
     columns = {}
@@ -44,38 +143,16 @@ def with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
     return [replace(job, origin=origin_of(job)) for job in jobs]
 
 
-def take_samples(planner: Planner, jobs: Sequence[Job], tracking: Tracking, run: Run) -> Samples:
-    """Of those streams that may have changed."""
-    into_files = planner.target.holds_files
-    due = {
-        (job.output, job.name): job
-        for job in jobs
-        if (into_files or tracking.has_table(job)) and not tracking.has_same_origin(job)
-    }
-    if not due:
-        return {}
-    aside = copy.copy(planner)
-    aside.config = {key: value for key, value in planner.config.items() if key != "hooks"}
-    probes = [
-        replace(job, stream=_aside(job.stream, planner), after=frozenset()) for job in due.values()
-    ]
-    with ExitStack() as cleanup:
-        if into_files:
-            url = f"sqlite://{cleanup.enter_context(tempfile.TemporaryDirectory())}/sample.db"
-            aside.config["target"], aside.target = url, database_of(planner.client, url)
-        else:
-            cleanup.callback(_drop, planner.target, probes)
-        return {(job.output, job.name): result for job, result in run(aside, probes)}
-
-
-def refusals(jobs: Sequence[Job], tracking: Tracking, samples: Samples) -> dict[str, str]:
+def _refusals(jobs: Sequence[Job], tracking: Tracking, samples: Samples) -> dict[str, str]:
     """Why each output must not load."""
     drift: dict[str, list[str]] = {job.output: tracking.left(job) for job in jobs}
     failures = {}
-    for job in {(job.output, job.name): job for job in jobs}.values():
+    for job in _one_each(jobs):
         sample = samples.get((job.output, job.name))
         if isinstance(sample, Failure):
             failures[job.output] = sample.cause
+        elif sample and sample.rows and not sample.columns:
+            failures[job.output] = 'sling\'s log does not show its columns. Use on_drift="warn"'
         elif sample:
             drift[job.output] += tracking.drift(job, sample)
     return failures | {

@@ -2,11 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
 
 import rivers as rs
 
@@ -14,17 +11,13 @@ from rivers_sling._plan.jobs import Job, Plan, Planner, Request
 from rivers_sling._run.history import History
 from rivers_sling._run.log import StepLog
 from rivers_sling._run.metadata import description_of, metadata_of, version_of
-from rivers_sling._run.probe import Samples, refusals, take_samples, with_origins
+from rivers_sling._run.probe import Probe
 from rivers_sling._run.scheduler import Ending, Scheduler
-from rivers_sling._run.tracking import Tracking
 from rivers_sling._shared.cancel import Cancellation
 from rivers_sling._shared.pod import Notes
 from rivers_sling._sling.failures import list_causes
 from rivers_sling._sling.outcomes import Failure, Load
-from rivers_sling._sling.shapes import Shape
-from rivers_sling.errors import RefusedError, SlingError
-
-_NOWHERE = logging.Logger("samples", logging.CRITICAL)
+from rivers_sling.errors import SlingError
 
 
 class Step:
@@ -48,62 +41,17 @@ class Step:
         self._notes = notes
         self._ended: dict[Job, Load | Failure] = {}  # for good
         self._failures: dict[Job, Failure] = {}
-        self._samples: Callable[[], Samples] = dict  # waits for them
+        self._probe = Probe(planner, self._log, self._cancellation, notes, max_workers)
 
     def execute(self) -> Generator[rs.Materialization, None, None]:
         planner = self._planner
         self._log.write(logging.INFO, f"Using the sling binary {planner.client.binary}.")
         plan = planner.plan(self._request)
-        with closing(planner.target), ThreadPoolExecutor(1) as pool:
-            if plan.jobs and self._request.fails_on_drift:
-                plan = self._without_drift(plan)
-            elif plan.jobs and planner.target.holds_files and planner.source.can_be_sampled:
-                plan = replace(plan, jobs=with_origins(planner, plan.jobs))
-                self._samples = pool.submit(self._sample_quietly, plan.jobs).result
-                if planner.source.takes_one_process:
-                    self._samples()
-            yield from self._run(plan)
-
-    def _without_drift(self, plan: Plan) -> Plan:
-        planner = self._planner
-        if not planner.source.can_be_sampled:
-            raise RefusedError('on_drift="fail" would have to call the API twice. Use "warn".')
-        jobs = with_origins(planner, plan.jobs)
-        with planner.target.reading():
-            tracking = Tracking(planner, jobs)
-        samples = take_samples(
-            planner, jobs, tracking, partial(self._probe, self._log, self._max_workers)
-        )
-        self._samples = lambda: samples
-        failures = plan.failures | refusals(jobs, tracking, samples)
-        return Plan([job for job in jobs if job.output not in failures], failures)
-
-    def _sample_quietly(self, jobs: Sequence[Job]) -> Samples:
-        """Beside a load into files, which its trouble must not fail."""
-        planner, silent = self._planner, StepLog(_NOWHERE, str)
-        try:
-            return take_samples(
-                planner, jobs, Tracking(planner, jobs), partial(self._probe, silent, 1)
-            )
-        except Exception as error:
-            return {(job.output, job.name): Failure(str(error)) for job in jobs}
-
-    def _probe(
-        self, log: StepLog, workers: int, planner: Planner, jobs: Sequence[Job]
-    ) -> Iterator[Ending]:
-        history = History(self._notes.within("probe"), planner.target)
-        scheduler = Scheduler(planner, log, self._cancellation, history, columns_of=None)
-        return scheduler.run(jobs, workers, ())
-
-    def _columns_of(self, job: Job, load: Load) -> Shape:
-        if not self._planner.target.holds_files:
-            return load.columns
-        sample = self._samples().get((job.output, job.name))
-        if isinstance(sample, Failure):
-            self._log.write(
-                logging.WARNING, f"Could not check {job.name} for drift: {sample.cause}"
-            )
-        return sample.columns if isinstance(sample, Load) else {}
+        with closing(planner.target), closing(self._probe):
+            if self._request.fails_on_drift:
+                yield from self._run(self._probe.without_drift(plan))
+            else:
+                yield from self._run(self._probe.beside(plan))
 
     def _run(self, plan: Plan) -> Iterator[rs.Materialization]:
         planner = self._planner
@@ -118,7 +66,7 @@ class Step:
         due = [job for job in plan.jobs if job not in self._ended]
         failed = {*plan.failures, *(job.output for job in self._failures)}
         scheduler = Scheduler(
-            planner, self._log, self._cancellation, history, columns_of=self._columns_of
+            planner, self._log, self._cancellation, history, columns_of=self._probe.columns_of
         )
         with closing(scheduler.run(due, self._max_workers, failed)) as endings:
             complete = self._complete(list(jobs_of), due, endings, history)

@@ -10,10 +10,18 @@ from rivers_sling._databases.ledger import Entry, Key, Ledger
 from rivers_sling._databases.memory import Memory
 from rivers_sling._databases.tested import TestedDatabase
 from rivers_sling._plan.jobs import Job, Planner
-from rivers_sling._sling.objects import parts_of
+from rivers_sling._sling.objects import Table, parts_of
 from rivers_sling._sling.outcomes import Load
 from rivers_sling._sling.shapes import Shape
-from rivers_sling._sling.stream import has_side_effects, mode_of, option
+from rivers_sling._sling.stream import (
+    has_side_effects,
+    is_wildcard,
+    match_of,
+    mode_of,
+    option,
+    setting,
+    with_settings,
+)
 
 
 class Tracking:
@@ -25,8 +33,8 @@ class Tracking:
         if isinstance(target, TestedDatabase):
             self._keys = {job: (target.table_of(job.stream), job.output) for job in jobs}
             self._ledger = Ledger(target, set(self._keys.values()))
-        else:  # where each partition has a file of its own, they are compared with each other
-            self._keys = {job: (target.table_of(planner.unfilled(job)), job.output) for job in jobs}
+        else:
+            self._keys = {job: (_remembered_as(planner, job), job.output) for job in jobs}
             self._ledger = Memory(target, set(self._keys.values()))
         self._before = dict(self._ledger.entries)
         self._after: dict[Key, Entry] = {}
@@ -121,3 +129,11 @@ class Tracking:
 
     def _renewed(self, entry: Entry | None) -> Entry:
         return replace(entry, version=self._version) if entry else Entry(version=self._version)
+
+
+def _remembered_as(planner: Planner, job: Job) -> Table:
+    """Without secrets, and with `{partition_key}`, so that the partitions' files are compared."""
+    entry = planner.stream_of(job.output)
+    stream = match_of(entry, job.name) if is_wildcard(entry) else entry
+    masked = planner.client.mask_name(str(setting(stream, "object") or ""))
+    return planner.target.table_of(with_settings(stream, object=masked))
