@@ -137,7 +137,8 @@ def files():
 
 
 def named_tables():
-    return sql_database(house.address, table_names=["kept", "lost"]).with_resources("kept", "lost")
+    url = house.address.replace("postgresql:", "postgresql+psycopg2:")
+    return sql_database(url, table_names=["kept", "lost"]).with_resources("kept", "lost")
 
 
 @rs.Asset

@@ -136,6 +136,7 @@ def test_stored_formats_stay_readable(duck):
     """Users' state and staleness depend on these; changing them needs a migration."""
     outcome = duck.repo(lambda: source(plain("a", lambda: rows(1)), plain("none", list))).run().ok()
     stamp = {"version": outcome.green["shop_a"]["dlt/load_id"], "tables": ["a"]}
+    stamp["fields"] = {"id": 1, "tags": 1}  # optional; test_upgrade opens stamps without it
     assert duck.pipeline().state["sources"]["shop"]["resources"]["a"] == {"rivers": stamp}
     assert outcome.versions["shop_none"] == "5feceb66ffc86f38"
 
