@@ -26,7 +26,11 @@ def repo_of(*assets):
     import rivers as rs
     from rivers.integrations.sling import SlingConnection, SlingResource
 
-    connections = [SlingConnection(name=name, url=url) for name, url in URLS.items()]
+    # The bundled module needs the type.
+    kinds = {
+        name: url.partition(":")[0].replace("postgresql", "postgres") for name, url in URLS.items()
+    }
+    connections = [SlingConnection(name=name, type=kinds[name], url=URLS[name]) for name in URLS]
     repo = rs.CodeRepository(
         list(assets),
         resources={"sling": SlingResource(connections=connections)},
