@@ -208,6 +208,7 @@ def test_rows_that_a_newer_release_holds_are_left_alone(duck):
     assert manifest.exists()
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("runs", [20, pytest.param(200, marks=pytest.mark.long)])
 def test_the_working_directory_stays_bounded(lite, runs):
     def build():
