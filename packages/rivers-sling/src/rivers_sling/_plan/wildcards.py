@@ -28,13 +28,16 @@ def find_matches(
     is_moved = "SLING_WORK_PATH" in {*source.client.variables, *(config.get("env") or ())}
     if re.search(r"\{stream_(table|file_name)", target) and not is_moved:
         names = _listed(source, rivals, wildcard)
-    names = names or _dry_run(source.client, config, rivals, wildcard)
-    return sorted(name for name in names if Table.parse(name).name != LEDGER)
+    return _without_ledger(names or _dry_run(source.client, config, rivals, wildcard))
 
 
 def is_shadowed(client: Client, config: Config, wildcard: SlingStream) -> bool:
     """For a wildcard without matches: whether it would have some if it stood alone."""
-    return any(Table.parse(name).name != LEDGER for name in _dry_run(client, config, [], wildcard))
+    return bool(_without_ledger(_dry_run(client, config, [], wildcard)))
+
+
+def _without_ledger(names: list[str]) -> list[str]:
+    return sorted(name for name in names if Table.parse(name).name != LEDGER)
 
 
 def _listed(source: Database, rivals: list[SlingStream], own: SlingStream) -> list[str]:

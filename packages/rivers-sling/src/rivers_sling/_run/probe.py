@@ -96,14 +96,14 @@ class Probe:
         try:
             return self._take(jobs, Tracking(self._planner, jobs), StepLog(_NOWHERE, str), 1)
         except Exception as error:
-            return {(job.output, job.name): Failure(str(error)) for job in jobs}
+            return dict.fromkeys(_one_each(jobs), Failure(str(error)))
 
     def _take(self, jobs: Sequence[Job], tracking: Tracking, log: StepLog, workers: int) -> Samples:
         """Of those streams that may have changed."""
         planner, into_files = self._planner, self._planner.target.holds_files
         due = [
             replace(job, stream=_aside(job.stream, planner), after=frozenset())
-            for job in _one_each(jobs)
+            for job in _one_each(jobs).values()
             if (into_files or tracking.has_table(job)) and not tracking.has_same_origin(job)
         ]
         if not due:
@@ -121,14 +121,14 @@ class Probe:
             return {(job.output, job.name): end for job, end in scheduler.run(due, workers, ())}
 
 
-def _one_each(jobs: Sequence[Job]) -> list[Job]:
+def _one_each(jobs: Sequence[Job]) -> dict[tuple[str, str], Job]:
     """The partitions of a stream have the same columns."""
-    return list({(job.output, job.name): job for job in jobs}.values())
+    return {(job.output, job.name): job for job in jobs}
 
 
 def _with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
     """A stream needs no sample while its source's columns and its settings stay the same."""
-    streams = {(job.output, job.name): job.stream for job in jobs}
+    streams = {key: job.stream for key, job in _one_each(jobs).items()}
     columns = {}
     with closing(planner.source), suppress(Exception):  # the sample will have sling's own error
         columns = dict(zip(streams, planner.source.declared(list(streams.values())), strict=True))
@@ -147,8 +147,8 @@ def _refusals(jobs: Sequence[Job], tracking: Tracking, samples: Samples) -> dict
     """Why each output must not load."""
     drift: dict[str, list[str]] = {job.output: tracking.left(job) for job in jobs}
     failures = {}
-    for job in _one_each(jobs):
-        sample = samples.get((job.output, job.name))
+    for key, job in _one_each(jobs).items():
+        sample = samples.get(key)
         if isinstance(sample, Failure):
             failures[job.output] = sample.cause
         elif sample and sample.rows and not sample.columns:
