@@ -4,7 +4,6 @@ The transcripts are written by us from the message forms of later versions, not 
 """
 
 import json
-import resource
 import sys
 from pathlib import Path
 
@@ -40,8 +39,10 @@ def fatal(**causes):
 def fake_sling(lines, exit_code=0, repeat=1):
     Path("transcript").write_text("\n".join(lines) + "\n")
     Path("sling").write_text(
-        f"#!{sys.executable} -S\nimport sys\nopen('calls', 'a').write('.' * ('run' in sys.argv))\n"
-        f"sys.stdout.writelines([open('transcript').read()] * {repeat})\nsys.exit({exit_code})\n"
+        f"#!{sys.executable} -S\nimport sys\nis_run = 'run' in sys.argv\n"
+        "open('calls', 'a').write('.' * is_run)\n"
+        f"sys.stdout.writelines([open('transcript').read()] * ({repeat} if is_run else 1))\n"
+        f"sys.exit({exit_code})\n"
     )
     Path("sling").chmod(0o755)
     return str(Path("sling").resolve())
@@ -154,16 +155,15 @@ def test_an_unknown_stream_is_nobodys(play):
 
 
 def test_a_snapshot_that_may_have_committed_is_not_retried(play):
-
     options = {"streams": "a", "defaults": {"mode": "snapshot"}, "retry": rs.RetryPolicy(2)}
     assert play(info(start("a"), inserted(1)), 111, **options)[1].failed
     assert Path("calls").read_text() == "."
 
 
 def peak_memory():
-
     assert run("a").failed
-    print("peak", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    # Not getrusage, whose peak starts at the parent's.
+    print("peak", Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def test_memory_does_not_grow_with_the_log():
