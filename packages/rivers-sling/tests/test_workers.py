@@ -4,11 +4,13 @@ from pathlib import Path
 import pytest
 
 from loads import FILES_TO_SQLITE, config, lite, query_lite, repo_of
+from postgres import wait_for
 from rivers_sling._databases.duckdb import DuckDB
 from rivers_sling._databases.postgres import Postgres
 from rivers_sling._databases.sqlite import SQLite
 from rivers_sling._plan.batches import BATCH_SIZE, Batching
 from rivers_sling._plan.jobs import Job
+from rivers_sling._sling.binary import find_binary
 from rivers_sling._sling.stream import streams_of
 
 
@@ -97,3 +99,40 @@ def test_a_stream_that_reads_anothers_target_waits_for_it(pair):
     }
     pair.run(config(streams, source="TGT"), max_workers=4).ok()
     assert pair.counts() == {"a": 1, "b": 1}
+
+
+@pytest.fixture
+def slow_exit(monkeypatch):
+    """The real sling, whose exit takes until the file `go` is there, or some seconds."""
+
+    def make(seconds):
+        Path("sling").write_text(
+            f'#!/bin/sh\n"{find_binary()}" "$@"\n'
+            f"for n in $(seq {seconds}0); do [ -e go ] || sleep 0.1; done\necho >> exits\n"
+        )
+        Path("sling").chmod(0o755)
+        monkeypatch.setenv("SLING_BINARY", str(Path("sling").resolve()))
+
+    yield make
+    Path("go").touch()
+
+
+@pytest.mark.parametrize("streams", ["app.accounts", "app.accounts app.invoices"])
+def test_neither_the_step_nor_its_locks_wait_for_slings_exit(pair, slow_exit, streams):
+    slow_exit(20)
+    repo = pair.repo(config(streams))
+    assert ("Replication Completed" in repo.run().ok().log) == (" " in streams)
+    pair.source.query("insert into app.accounts values (4, 0)")
+    repo.run().ok()
+    assert pair.ids("accounts") == [1, 2, 3, 4]
+    assert not Path("exits").exists()
+    Path("go").touch()
+    wait_for(lambda: Path("exits").exists() and Path("exits").read_text() == "\n\n")
+
+
+def test_a_database_in_a_file_is_closed_when_the_step_ends(slow_exit):
+    slow_exit(1)
+    Path("a.csv").write_text("id\n1\n")
+    repo_of(FILES_TO_SQLITE | {"streams": {"file://a.csv": None}}, lite()).run().ok()
+    assert Path("exits").exists()
+    assert query_lite("select id from a") == [(1,)]

@@ -24,9 +24,18 @@ class Session(Protocol):
 
 @dataclass(frozen=True)
 class Lock:
-    # sling inherits them, so a table stays locked until sling has stopped, even if we were killed.
-    descriptors: list[int]
+    files: list[int]
     session: Session | None = None
+
+    @property
+    def descriptors(self) -> list[int]:
+        """sling inherits them, so a table stays locked until sling has stopped, even if we die."""
+        return [*self.files, self.session.fileno()] if self.session else self.files
+
+    def take_back(self) -> None:
+        """From a sling that still runs. Closing the session ends that for every holder."""
+        for file in self.files:
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def try_machine_lock(target: str, tables: Collection[str], holder: ExitStack) -> list[int] | None:

@@ -162,7 +162,7 @@ class ServerDatabase(TestedDatabase):
                 session = self._try_server_lock(sorted(self.lock_names(streams)), taken)
                 if not session or not self._fence(streams):
                     return None
-                lock = Lock([*lock.descriptors, session.fileno()], session)
+                lock = Lock(lock.files, session)
             holder.push(taken.pop_all())
         return lock
 

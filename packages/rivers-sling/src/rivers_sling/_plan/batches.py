@@ -61,6 +61,11 @@ class Batching:
             or self.target.may_tie({self.target.table_of(job.stream) for job in jobs})
         )
 
+    def is_done_once_loaded(self, batch: Sequence[Job]) -> bool:
+        """Whether sling has no work left after the last stream, and no database file open."""
+        is_in_file = self.source.takes_one_process or self.target.takes_one_writer
+        return not (is_in_file or self._needs_one_process(batch))
+
     def variables(self, batch: Sequence[Job]) -> dict[str, str]:
         """The settings that these jobs need, which sling takes only for a whole process."""
         variables = {"SLING_ALLOW_EMPTY": str(any(map(self._writes_when_empty, batch))).lower()}

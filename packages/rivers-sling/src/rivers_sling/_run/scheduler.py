@@ -142,6 +142,7 @@ class Scheduler:
                 tracking=tracking,
                 cleanup=cleanup.pop_all(),
                 label=f"[batch {self._started}] " if is_labelled else "",
+                is_done_once_loaded=self._batching.is_done_once_loaded(jobs),
             )
             self._running.append(batch)
             batch.read_into(self._lines)
@@ -166,8 +167,7 @@ class Scheduler:
     def _read(self, lines: Lines) -> Iterator[Ending]:
         batch = lines.batch
         results: list[tuple[int, Load | Failure]] = []
-        for text in lines.texts:
-            line, loaded = batch.outcomes.feed(text, lines.at)
+        for line, loaded in lines.read:
             if line.level != logging.DEBUG or self._planner.variable("DEBUG"):
                 self._log.forward(line, batch.label)
             results += [loaded] if loaded else []
@@ -197,7 +197,7 @@ class Scheduler:
         return batch.tracking.note(job, replace(result, columns=self._columns_of(job, result)))
 
     def _finish(self, batch: Batch) -> list[tuple[int, Load | Failure]]:
-        exit_code = batch.process.wait()
+        exit_code = batch.exit_code()
         results = list(batch.outcomes.finish(exit_code))
         # sling leaves its temp table when it is killed, or stopped while it waits on a lock.
         for table in batch.outcomes.unfinished_tables:

@@ -77,6 +77,7 @@ class Outcomes:
         self._sections: dict[str, deque[str]] = {}  # where each lane's closing error is going
         self._causes: dict[int | None, deque[str]] = {None: _tail()}
         self._announced = 0
+        self._has_no_failures = False
         self._reported: set[int] = set()
         self._unended: list[_Part] = []
         self._is_confused = False
@@ -98,8 +99,14 @@ class Outcomes:
 
     @property
     def running(self) -> list[int]:
-        parts = self._current.values()
+        parts = list(self._current.values())  # at once, since another thread feeds us
         return [part.stream for part in parts if part.stream is not None and not part.ending]
+
+    @property
+    def is_complete(self) -> bool:
+        """Every stream is loaded, and sling has said its last."""
+        has_ended = self._has_no_failures or not self._announced
+        return has_ended and len(self._reported) == len(self._positions)
 
     @property
     def unfinished_tables(self) -> list[str]:
@@ -127,6 +134,8 @@ class Outcomes:
         part = self._current.get(lane)
         if found := re.match(r"Sling Replication \[(\d+) streams\]", line.text):
             self._announced = int(found[1])
+        elif re.match(r"Sling Replication Completed .*\| 0 Failures", line.text):
+            self._has_no_failures = True
         elif (name := line.started) is not None:
             if part and not part.ending:
                 self._unended.append(part)

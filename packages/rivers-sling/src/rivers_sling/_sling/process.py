@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -54,20 +55,21 @@ class Process:
                 start_new_session=True,  # Ctrl-C reaches sling through us, once
             )
         self.has_ended = False
+        self._is_left = False
 
     def __enter__(self) -> "Process":
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
+        if self._is_left:
+            threading.Thread(target=self._reap, daemon=False).start()
+        else:
             self.stop()
-            for _line in self.lines():
-                pass
-            self.wait()
-        finally:
-            os.close(self._output)
-            assert self._guard.stdin
-            self._guard.stdin.close()
+            self._reap()
+
+    def leave(self) -> None:
+        """Let a sling whose work is done exit in its own time, after the `with` block."""
+        self._is_left = True
 
     def fileno(self) -> int:
         return self._output
@@ -98,3 +100,13 @@ class Process:
 
     def wait(self) -> int:
         return self._guard.wait()
+
+    def _reap(self) -> None:
+        try:
+            for _line in self.lines():
+                pass
+            self.wait()
+        finally:
+            os.close(self._output)
+            assert self._guard.stdin
+            self._guard.stdin.close()
