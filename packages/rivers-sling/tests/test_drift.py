@@ -254,7 +254,8 @@ def test_drift_from_a_file_into_a_bucket(s3, on_drift):
 
 def test_a_sample_that_fails_does_not_fail_the_load(pair, monkeypatch):
     monkeypatch.setattr("tempfile.TemporaryDirectory", lambda: nullcontext("/dev/null"))
-    assert "Could not check app.accounts" in into_files(pair, "app.accounts").run().ok().log
+    repo = into_files(pair, {"app.accounts": {"select": ["id", "n"]}})
+    assert "Could not check app.accounts" in repo.run().ok().log
     assert lines_of("accounts.csv") == ["id,n", "1,0", "2,0", "3,0"]
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from rivers_sling._databases.locks import Lock, try_machine_lock
 from rivers_sling._shared.partitions import Window
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.objects import Table, object_of
 from rivers_sling._sling.outcomes import Load
+from rivers_sling._sling.shapes import Shape
 from rivers_sling._sling.stream import (
     SlingStream,
     option,
@@ -24,6 +25,13 @@ _PLACE = ("host", "port", "database", "account", "project", "bucket", "container
 
 # Takes a stream's load, and gives the reason why it must not count.
 Check = Callable[[Load], str | None]
+
+
+class Declared(NamedTuple):
+    """What a source tells of a stream without a start of sling."""
+
+    facts: object = None  # that decide its columns
+    columns: Shape | None = None  # where they are beyond doubt
 
 
 class Database:
@@ -68,9 +76,8 @@ class Database:
         """What a wildcard matches, as sling spells it. None unless that is beyond doubt."""
         return None
 
-    def declared(self, streams: Sequence[SlingStream]) -> list[object]:
-        """For each stream, what decides its columns. None unless that is cheap to ask."""
-        return [None] * len(streams)
+    def declared(self, streams: Sequence[SlingStream]) -> list[Declared]:
+        return [Declared()] * len(streams)
 
     def without_rows(self, stream: SlingStream) -> SlingStream:
         """For a sample that costs no scan, where the columns do not depend on the rows."""

@@ -10,7 +10,7 @@ from typing import Any
 from rivers_sling._databases.base import Database
 from rivers_sling._databases.embedded import EmbeddedDatabase
 from rivers_sling._databases.tested import LOSSY, Column
-from rivers_sling._sling.client import ONE_THREAD
+from rivers_sling._sling.client import ONE_THREAD, Client
 from rivers_sling._sling.stream import SlingStream
 from rivers_sling.errors import SlingError
 
@@ -28,15 +28,9 @@ class DuckDB(EmbeddedDatabase):
 
     def query(self, sql: str) -> Sequence[Any]:
         """Through sling's own DuckDB program. By way of sling, each query takes a second."""
-        if not (self.path and (program := self.client.duckdb_program())):
+        if not (self.path and self.client.duckdb_program()):
             return super().query(sql)
-        if not self.path.exists():
-            return []
-        command = [program, "-init", os.devnull, "-bail", "-json", str(self.path)]
-        done = subprocess.run(command, input=f"{sql};", capture_output=True, encoding="utf-8")
-        if done.returncode:
-            raise SlingError(self.client.mask(f"DuckDB failed: {done.stderr}"))
-        return [list(row.values()) for row in json.loads(done.stdout or "[]") if row]
+        return ask_duckdb(self.client, str(self.path), sql) if self.path.exists() else []
 
     def execute_all(self, statements: Sequence[str]) -> None:
         super().execute_all([";\n".join(statements)] if statements else [])
@@ -83,3 +77,11 @@ class DuckLake(Database):
     types = ("ducklake",)
     takes_one_process = True
     takes_one_writer = True
+
+
+def ask_duckdb(client: Client, database: str, sql: str) -> Sequence[Any]:
+    command = [str(client.duckdb_program()), "-init", os.devnull, "-bail", "-json", database]
+    done = subprocess.run(command, input=f"{sql};", capture_output=True, encoding="utf-8")
+    if done.returncode:
+        raise SlingError(client.mask(f"DuckDB failed: {done.stderr}"))
+    return [list(row.values()) for row in json.loads(done.stdout or "[]") if row]

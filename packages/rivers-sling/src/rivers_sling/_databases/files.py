@@ -7,7 +7,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rivers_sling._databases.base import Check, Database
+from rivers_sling._databases.base import Check, Database, Declared
+from rivers_sling._databases.formats import declared_by
 from rivers_sling._sling.client import ONE_THREAD
 from rivers_sling._sling.failures import refusal
 from rivers_sling._sling.objects import Table, object_of
@@ -84,8 +85,8 @@ class LocalFiles(Files):
             return [f"{found[1]}/{path.name}" for path in paths]
         return None
 
-    def declared(self, streams: Sequence[SlingStream]) -> list[object]:
-        return [_version(path) if path.is_file() else None for path in map(self._path, streams)]
+    def declared(self, streams: Sequence[SlingStream]) -> list[Declared]:
+        return list(map(self._declared, streams))
 
     def process_variables(self, stream: SlingStream) -> dict[str, str]:
         path = self._path(stream)
@@ -121,6 +122,20 @@ class LocalFiles(Files):
             return None
 
         return delete_old_parts
+
+    def _declared(self, stream: SlingStream) -> Declared:
+        paths = self._files_of(stream)
+        facts, columns = declared_by(paths, stream, self.client)
+        return Declared(facts or list(map(_version, paths)), columns)
+
+    def _files_of(self, stream: SlingStream) -> list[Path]:
+        """Empty where sling might read others."""
+        if (path := self._path(stream)).is_file():
+            return [path]
+        pattern = f"{stream.name.rstrip('/')}/*" if path.is_dir() else stream.name
+        paths = sorted(map(Path, self.matches_of(pattern) or ()))
+        # A pattern that is kept whole reaches into folders.
+        return [] if paths and any(map(Path.is_dir, paths[0].parent.iterdir())) else paths
 
     def _path(self, stream: SlingStream) -> Path:
         """Of a source."""

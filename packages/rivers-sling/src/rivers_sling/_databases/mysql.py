@@ -8,8 +8,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from rivers_sling._databases.base import Declared
 from rivers_sling._databases.server import ServerDatabase, execute
-from rivers_sling._databases.tested import LOSSY
+from rivers_sling._databases.tested import LOSSY, Spellings
 from rivers_sling._sling.failures import refusal
 from rivers_sling._sling.objects import Table
 from rivers_sling._sling.stream import SlingStream, option
@@ -21,6 +22,12 @@ class MySQL(ServerDatabase):
     types = ("mysql", "mariadb")
     text_type = "longtext character set utf8mb4 collate utf8mb4_bin"
     cast_to_text = "char"
+    exact_type = "column_type"
+
+    def declared_table(self, stream: SlingStream, spellings: Spellings) -> Declared:
+        if re.search("unsigned|blob|binary", str(spellings)):  # sling gives these other types
+            return Declared(spellings)
+        return super().declared_table(stream, spellings)
 
     def utc_variables(self, stream: SlingStream) -> dict[str, str]:
         if "time_zone=" in str(self.properties.get("url")):

@@ -10,12 +10,19 @@ from importlib import import_module
 from typing import Any
 
 from rivers_sling._databases.arrow import arrow_type, tables_of
-from rivers_sling._databases.base import own_temp_table
+from rivers_sling._databases.base import Declared, own_temp_table
 from rivers_sling._databases.locks import Lock
-from rivers_sling._databases.tested import TEMP_PREFIX, Column, TestedDatabase, temp_prefix
+from rivers_sling._databases.tested import (
+    TEMP_PREFIX,
+    Column,
+    Spellings,
+    TestedDatabase,
+    temp_prefix,
+)
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.objects import Table, parts_of
-from rivers_sling._sling.stream import SlingStream
+from rivers_sling._sling.shapes import shape_of
+from rivers_sling._sling.stream import SlingStream, keeps_columns
 from rivers_sling.errors import RefusedError, SlingError
 
 _ONLY_SLING = ("ssh_tunnel", "use_iam_auth", "gcp_instance", "cloudsql_instance")
@@ -94,6 +101,11 @@ class ServerDatabase(TestedDatabase):
         if all(is_plain and re.fullmatch(r"[a-z\d_]+", name) for name, is_plain in found):
             return [self.quoted(schema, name) for name, _ in found]
         return None
+
+    def declared_table(self, stream: SlingStream, spellings: Spellings) -> Declared:
+        shape = shape_of(next(iter(spellings.values()))) if len(spellings) == 1 else {}
+        is_plain = all(kind and re.fullmatch(r"[a-z_][a-z\d_]*", n) for n, kind in shape.items())
+        return Declared(spellings, shape if is_plain and keeps_columns(stream) else None)
 
     def result_types(self, sql: str) -> object:
         with suppress(Exception), closing(self.driver.cursor()) as cursor:

@@ -82,7 +82,7 @@ class SQLite(EmbeddedDatabase):
         with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as connection:
             return connection.execute(sql).fetchall()
 
-    def _catalog_rows(self, tables: Collection[Table]) -> Sequence[Any]:
+    def _catalog_rows(self, tables: Collection[Table], field: str) -> Sequence[Any]:
         return self.query(
             "select 'main' as s, t.name as t, c.name as c, lower(c.type) as k "
             "from sqlite_master t, pragma_table_info(t.name) c "

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rivers_sling._databases.base import Database, last_moment, own_temp_table, with_range
+from rivers_sling._databases.base import Database, Declared, last_moment, own_temp_table, with_range
 from rivers_sling._shared.partitions import Window
 from rivers_sling._sling.objects import Table, parts_of, unquoted
 from rivers_sling._sling.stream import (
@@ -25,6 +25,8 @@ from rivers_sling.errors import SlingError
 LOSSY = ("rivers_lossy ", " rivers_end")
 TEMP_PREFIX = "rivers_tmp_"
 
+Spellings = dict[str, dict[str, str]]  # the columns of tables whose names differ only in case
+
 
 class Column(NamedTuple):
     sql: str  # that selects it
@@ -35,17 +37,23 @@ class TestedDatabase(Database):
     has_exact_windows = True
     names_temp_tables = True
     text_type = "text"
+    exact_type = "data_type"  # the catalog's field that tells all which sling goes by
 
     def with_window(self, stream: SlingStream, window: Window, kind: str | None) -> SlingStream:
         return with_range(stream, window.start, last_moment(window))
 
-    def declared(self, streams: Sequence[SlingStream]) -> list[object]:
+    def declared(self, streams: Sequence[SlingStream]) -> list[Declared]:
         tables = [None if sql_of(s) else Table.parse(s.name, self.default_schema) for s in streams]
-        found = self.catalog(set(filter(None, tables)))
+        found = self.catalog(set(filter(None, tables)), self.exact_type)
         return [
-            found.get(table) if table else self.result_types(rowless_sql(stream))
+            self.declared_table(stream, found.get(table, {}))
+            if table
+            else Declared(self.result_types(rowless_sql(stream)))
             for stream, table in zip(streams, tables, strict=True)
         ]
+
+    def declared_table(self, stream: SlingStream, spellings: Spellings) -> Declared:
+        return Declared(spellings)
 
     def result_types(self, sql: str) -> object:
         """The names and types of a query's columns, or None."""
@@ -95,10 +103,12 @@ class TestedDatabase(Database):
             for name, table in tables.items()
         }
 
-    def catalog(self, tables: Collection[Table]) -> dict[Table, dict[str, dict[str, str]]]:
+    def catalog(
+        self, tables: Collection[Table], field: str = "data_type"
+    ) -> dict[Table, Spellings]:
         """The columns of each table that exists, by its exact, quoted name."""
-        found: dict[Table, dict[str, dict[str, str]]] = {}
-        for schema, name, column, kind in self._catalog_rows(tables) if tables else ():
+        found: dict[Table, Spellings] = {}
+        for schema, name, column, kind in self._catalog_rows(tables, field) if tables else ():
             if (table := Table(schema.lower(), name.lower())) in tables:
                 found.setdefault(table, {}).setdefault(self.quoted(schema, name), {})[column] = kind
         return found
@@ -143,9 +153,9 @@ class TestedDatabase(Database):
     def literals(self, texts: Collection[str]) -> str:
         return ", ".join("'" + text.replace("'", "''") + "'" for text in texts)
 
-    def _catalog_rows(self, tables: Collection[Table]) -> Sequence[Any]:
+    def _catalog_rows(self, tables: Collection[Table], field: str) -> Sequence[Any]:
         return self.query(
-            "select table_schema, table_name, column_name, data_type "
+            f"select table_schema, table_name, column_name, {field} "
             "from information_schema.columns "
             f"where lower(table_schema) in ({self.literals({table.schema for table in tables})}) "
             f"and lower(table_name) in ({self.literals({table.name for table in tables})}) "

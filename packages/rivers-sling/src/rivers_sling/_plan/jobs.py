@@ -18,6 +18,7 @@ from rivers_sling._plan.windows import (
 from rivers_sling._shared.partitions import Partition, Window
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.document import Config, expand_variables
+from rivers_sling._sling.shapes import Shape
 from rivers_sling._sling.stream import (
     REPLACING_MODES,
     SlingStream,
@@ -50,6 +51,7 @@ class Job:
     # All tables that its wildcard matches, itself too.
     matches: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     origin: str = field(default="", compare=False)  # a digest of what decides its columns
+    columns: Shape | None = field(default=None, compare=False, repr=False)  # if the source tells
 
 
 @dataclass(frozen=True, kw_only=True)

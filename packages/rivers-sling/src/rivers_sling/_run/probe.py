@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from rivers_sling._databases import Database, database_of
+from rivers_sling._databases.base import Declared
 from rivers_sling._databases.tested import TEMP_PREFIX
 from rivers_sling._plan.jobs import Job, Plan, Planner
 from rivers_sling._run.history import History
@@ -23,6 +24,7 @@ from rivers_sling._run.scheduler import Scheduler
 from rivers_sling._run.tracking import Tracking
 from rivers_sling._shared.cancel import Cancellation
 from rivers_sling._shared.pod import Notes
+from rivers_sling._sling.guesses import as_in_sqlite
 from rivers_sling._sling.objects import object_of, parts_of
 from rivers_sling._sling.outcomes import Failure, Load
 from rivers_sling._sling.shapes import Shape
@@ -30,6 +32,7 @@ from rivers_sling._sling.stream import SlingStream, with_options, with_settings
 from rivers_sling.errors import RefusedError
 
 _SAMPLE_ROWS = 1000  # sling guesses types from the first 900
+_READS_OTHER_ROWS = ("SAMPLE_SIZE", "SLING_SAMPLE_SIZE", "SLING_WORK_PATH")
 _NOWHERE = logging.Logger("samples", logging.CRITICAL)
 
 Samples = Mapping[tuple[str, str], Load | Failure]  # by output and stream
@@ -101,13 +104,17 @@ class Probe:
     def _take(self, jobs: Sequence[Job], tracking: Tracking, log: StepLog, workers: int) -> Samples:
         """Of those streams that may have changed."""
         planner, into_files = self._planner, self._planner.target.holds_files
-        due = [
-            replace(job, stream=_aside(job.stream, planner), after=frozenset())
-            for job in _one_each(jobs).values()
-            if (into_files or tracking.has_table(job)) and not tracking.has_same_origin(job)
-        ]
+        known: dict[tuple[str, str], Load | Failure] = {}
+        due = []
+        for key, job in _one_each(jobs).items():
+            if tracking.has_same_origin(job):
+                continue
+            if into_files and job.columns:
+                known[key] = Load(1, None, 0, columns=as_in_sqlite(job.columns))
+            elif into_files or tracking.has_table(job):
+                due.append(replace(job, stream=_aside(job.stream, planner), after=frozenset()))
         if not due:
-            return {}
+            return known
         aside = copy.copy(planner)
         aside.config = {key: value for key, value in planner.config.items() if key != "hooks"}
         with ExitStack() as cleanup:
@@ -118,7 +125,8 @@ class Probe:
                 cleanup.callback(_drop, planner.target, due)
             history = History(self._notes, aside.target)
             scheduler = Scheduler(aside, log, self._cancellation, history, columns_of=None)
-            return {(job.output, job.name): end for job, end in scheduler.run(due, workers, ())}
+            endings = scheduler.run(due, workers, ())
+            return known | {(job.output, job.name): end for job, end in endings}
 
 
 def _one_each(jobs: Sequence[Job]) -> dict[tuple[str, str], Job]:
@@ -128,19 +136,20 @@ def _one_each(jobs: Sequence[Job]) -> dict[tuple[str, str], Job]:
 
 def _with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
     """A stream needs no sample while its source's columns and its settings stay the same."""
+    if planner.source.holds_files and any(map(planner.variable, _READS_OTHER_ROWS)):
+        return list(jobs)
     streams = {key: job.stream for key, job in _one_each(jobs).items()}
-    columns = {}
+    declared = {}
     with closing(planner.source), suppress(Exception):  # the sample will have sling's own error
-        columns = dict(zip(streams, planner.source.declared(list(streams.values())), strict=True))
+        declared = dict(zip(streams, planner.source.declared(list(streams.values())), strict=True))
 
-    def origin_of(job: Job) -> str:
-        if not (declared := columns.get((job.output, job.name))):
-            return ""
+    def with_origin(job: Job) -> Job:
+        facts, columns = declared.get((job.output, job.name), Declared())
         stream = planner.stream_of(job.output)
-        facts = repr([declared, stream.config, stream.defaults])
-        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+        digest = hashlib.sha256(repr([facts, stream.config, stream.defaults]).encode()).hexdigest()
+        return replace(job, origin=digest[:16] if facts else "", columns=columns)
 
-    return [replace(job, origin=origin_of(job)) for job in jobs]
+    return list(map(with_origin, jobs))
 
 
 def _refusals(jobs: Sequence[Job], tracking: Tracking, samples: Samples) -> dict[str, str]:

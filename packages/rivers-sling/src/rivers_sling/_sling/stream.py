@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -171,6 +172,16 @@ def is_enabled(stream: SlingStream) -> bool:
     # `disabled: false` does not lift a default from the matches of a wildcard.
     inherited = stream.defaults.get("disabled") is True and is_wildcard(stream)
     return setting(stream, "disabled") is not True and not inherited
+
+
+def keeps_columns(stream: SlingStream, known_options: Collection[str] = ()) -> bool:
+    """Whether it has no setting that could change the names or types of its source's columns."""
+    blocks = (config.get("source_options") or {} for config in (stream.config, stream.defaults))
+    return not (
+        {key for block in blocks for key in block} - {"range", *known_options}
+        or any(setting(stream, key) for key in ("sql", "select", "columns", "transforms"))
+        or any(option(stream, "target_options", key) for key in ("column_casing", "column_typing"))
+    )
 
 
 def has_side_effects(stream: SlingStream) -> bool:

@@ -1,0 +1,108 @@
+"""Reads what decides the columns of local files, which spares a sample through sling."""
+
+import csv
+import gzip
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
+from pathlib import Path
+from typing import IO, Any
+
+from rivers_sling._databases.base import Declared
+from rivers_sling._databases.duckdb import ask_duckdb
+from rivers_sling._sling.client import Client
+from rivers_sling._sling.guesses import DOUBT, GUESSED_ROWS, TIME_OR_TEXT, kind_of
+from rivers_sling._sling.shapes import Shape, shape_of
+from rivers_sling._sling.stream import SlingStream, keeps_columns, option, setting
+
+_PLAIN_HEADING = re.compile(r"[a-z_]([\w -]{0,60}\w)?", re.I | re.ASCII)
+
+
+def declared_by(paths: Sequence[Path], stream: SlingStream, client: Client) -> Declared:
+    """Nothing, unless all files agree beyond doubt."""
+    with suppress(Exception):  # sling may still read them, or will say why not
+        (ending,) = {Path(path.name.removesuffix(".gz")).suffix for path in paths}
+        own_options = {".csv": ["delimiter"], ".jsonl": ["flatten"], ".parquet": []}[ending]
+        if setting(stream, "where") or not keeps_columns(stream, own_options):
+            return Declared()
+        if ending == ".parquet":
+            return Declared(_parquet_schema(paths, client))
+        if ending == ".jsonl":
+            is_flattened = option(stream, "source_options", "flatten") not in (None, False)
+            return Declared(_common(map(_json_fields, paths)) if is_flattened else "one column")
+        delimiter = str(option(stream, "source_options", "delimiter") or ",")
+        if columns := _common(_csv_columns(path, delimiter) for path in paths):
+            return Declared(TIME_OR_TEXT not in columns.values() and columns, columns)
+    return Declared()
+
+
+def _common(shapes: Iterator[Shape]) -> Shape:
+    first, *others = (shape for shape, _ in islice(groupby(shapes), 2))
+    return {} if others or DOUBT in first.values() else first
+
+
+def _csv_columns(path: Path, delimiter: str) -> Shape:
+    with _open(path) as file:
+        rows = filter(None, csv.reader(file, delimiter=delimiter, strict=True))
+        header, *records = islice(rows, 1 + GUESSED_ROWS)
+    kinds = {
+        re.sub("[ -]", "_", name).lower(): kind_of(values)
+        for name, values in zip(header, zip(*records, strict=True), strict=True)
+        if _PLAIN_HEADING.fullmatch(name)
+    }
+    return {name: kinds[name] for name in shape_of(kinds)} if len(kinds) == len(header) else {}
+
+
+def _json_fields(path: Path) -> Shape:
+    """Any record may bring a new field, whose type no later value changes."""
+    values: dict[str, list[Any]] = defaultdict(list)
+    with _open(path) as file:
+        records = (_flat(json.loads(line)) for line in file if line.strip())
+        for record in islice(records, GUESSED_ROWS):
+            for name, value in record.items():
+                values[name].append(value)
+        early = set(values)
+        for record in records:
+            for name in record.keys() - values.keys():
+                values[name].append(record[name])
+    return {f"{name} {name in early}": _json_kind(values[name]) for name in sorted(values)}
+
+
+def _flat(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    if dict not in map(type, record.values()):
+        return record
+    flat: dict[str, Any] = {}
+    for name, value in record.items():
+        inner = _flat(value).items() if isinstance(value, dict) else ()
+        flat |= {f"{name}__{key}": held for key, held in inner} or {name: value}
+    return flat
+
+
+def _json_kind(values: Sequence[Any]) -> str:
+    given = [value for value in values if value is not None]
+    types = {"number" if type(v) in (int, float) else type(v).__name__ for v in given}
+    kind = kind_of(list(map(str, given)))
+    return DOUBT if len(types) > 1 or kind in (DOUBT, TIME_OR_TEXT) else f"{types} {kind}"
+
+
+def _parquet_schema(paths: Sequence[Path], client: Client) -> object:
+    is_plain = all(re.fullmatch(r"[\w./ -]+", str(path)) for path in paths)  # no quote or pattern
+    if not (is_plain and client.duckdb_program()):
+        return None
+    ((schema,),) = ask_duckdb(
+        client,
+        ":memory:",
+        "select distinct list((name, type, repetition_type, num_children, converted_type, scale, "
+        "precision, logical_type))::text "
+        f"from parquet_schema({list(map(str, paths))}) group by file_name",
+    )
+    return schema
+
+
+def _open(path: Path) -> IO[str]:
+    # As in sling, a lone carriage return ends no line.
+    opener = gzip.open if path.suffix == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", newline="\n")
