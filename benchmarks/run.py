@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 
 import duckdb
@@ -59,6 +60,7 @@ class Bench:
     def measure(self, tool, contestant, case):
         work = {"tables": 1, "into": "postgres"} | case
         with tempfile.TemporaryDirectory() as folder:
+            link_extensions(folder)
             work["target"], work["dataset"], query = self.target(tool, work["into"], folder)
             if tool == "sling" or "backend" in work:
                 work["source"] = self.source(work["tables"], work["rows"]).url
@@ -113,13 +115,6 @@ class Bench:
             in_files = partial(re.sub, r"out\.(\w+)", read)
             return f"file://{folder}", "out", lambda sql: duckdb.sql(in_files(sql)).fetchall()
         path = f"{folder}/bench.{kind}"
-        # Where sling's DuckDB would otherwise download them.
-        (extensions := Path(folder, ".duckdb/extensions/v1.5.5/linux_amd64")).mkdir(parents=True)
-        for name in ("json", "httpfs"):
-            extension = next(
-                Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")
-            )
-            (extensions / extension.name).symlink_to(extension)
         connect = (sqlite3 if kind == "sqlite" else duckdb).connect
         addresses = {("dlt", "duckdb"): "bench.duckdb", ("dlt", "sqlite"): f"sqlite:///{path}"}
         address = addresses.get((tool, kind), f"{kind}://{path}")
@@ -167,18 +162,34 @@ def replication(work):
     names = ["*"] if work.get("wildcard") else [f"t{n}" for n in range(work["tables"])]
     streams = {f"public.{n}": {"sql": f"select * from {n}"} if "sql" in work else {} for n in names}
     if "from" in work:
-        streams = {f"file://in/{name}.csv": {} for name in names}
+        streams = {f"file://in/{name}.{work['from']}": {} for name in names}
+        if "parts" in work:
+            streams = {f"file://in/{name}/": {"object": f"raw.{name}"} for name in names}
+        defaults["source_options"] = {"flatten": True} if work["from"] == "jsonl" else {}
         defaults["object"] = defaults["object"].replace("stream_table", "stream_file_name")
     source = "LOCAL" if "from" in work else "SRC"
     target = "LOCAL" if work["into"] == "csv" else "TGT"
     return {"source": source, "target": target, "defaults": defaults, "streams": streams}
 
 
+def link_extensions(home):
+    """Where sling's DuckDB would otherwise download them."""
+    (extensions := Path(home, ".duckdb/extensions/v1.5.5/linux_amd64")).mkdir(parents=True)
+    for name in ("json", "httpfs"):
+        extension = next(Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension"))
+        (extensions / extension.name).symlink_to(extension)
+
+
 def write_files(work, folder):
-    for n in range(work["tables"]) if "from" in work else ():
-        rows = (f"{id},row {id},{id / 7:.2f},2025-01-01 10:00:00\n" for id in range(work["rows"]))
-        Path(folder, "in").mkdir(exist_ok=True)
-        Path(folder, f"in/t{n}.csv").write_text("id,name,price,at\n" + "".join(rows))
+    for n, part in product(range(work["tables"] * ("from" in work)), range(work.get("parts", 1))):
+        path = Path(folder, "in", f"t{n}/p{part}" if "parts" in work else f"t{n}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        duckdb.sql(
+            "copy (select id, 'row ' || id as name, (id / 7)::decimal(12, 2) as price, "
+            f"""'{work.get("at", "2025-01-01 10:00:00")}' as "at" """
+            f"from range({part}, {work['rows']}, {work.get('parts', 1)}) t(id)) "
+            f"to '{path}.{work['from']}'"
+        )
 
 
 def finish(processes, folder):
