@@ -263,3 +263,19 @@ def test_fail_sees_a_column_become_unsigned(store):
     route.source.query("alter table S.t modify n int unsigned")
     assert "retyped column t.n (integer to bigint)" in repo.run().error
     assert route.target.ids("t") == [1]
+
+
+def test_drift_in_a_later_file_of_a_folder_into_a_file():
+    write("in/a.csv", [{"id": 1}])
+    into_file("in/").run().ok()
+    write("in/b.csv", [{"id": 2, "city": "Oslo"}])
+    assert "new column out.csv.city" in into_file("in/", "fail").run().error
+    assert Path("out.csv").read_text().split() == ["id", "1"]
+
+
+def test_fail_lets_a_first_load_read_a_file_that_an_earlier_stream_writes():
+    write("a.csv", [{"id": 1}])
+    streams = {"file://a.csv": {"object": "b.csv"}, "file://b.csv": {"object": "c.csv"}}
+    given = config(streams, source="LOCAL", target="LOCAL")
+    repo_of(given, SlingResource(), on_drift="fail").run().ok()
+    assert Path("c.csv").read_text().split() == ["id", "1"]

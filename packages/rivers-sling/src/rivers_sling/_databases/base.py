@@ -76,7 +76,8 @@ class Database:
         """What a wildcard matches, as sling spells it. None unless that is beyond doubt."""
         return None
 
-    def declared(self, streams: Sequence[SlingStream]) -> list[Declared]:
+    def declared(self, streams: Sequence[SlingStream], *, is_whole: bool) -> list[Declared]:
+        """Unless `is_whole`, the first rows will do."""
         return [Declared()] * len(streams)
 
     def without_rows(self, stream: SlingStream) -> SlingStream:

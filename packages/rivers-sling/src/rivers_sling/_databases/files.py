@@ -85,8 +85,8 @@ class LocalFiles(Files):
             return [f"{found[1]}/{path.name}" for path in paths]
         return None
 
-    def declared(self, streams: Sequence[SlingStream]) -> list[Declared]:
-        return list(map(self._declared, streams))
+    def declared(self, streams: Sequence[SlingStream], *, is_whole: bool) -> list[Declared]:
+        return [self._declared(stream, is_whole) for stream in streams]
 
     def process_variables(self, stream: SlingStream) -> dict[str, str]:
         path = self._path(stream)
@@ -123,9 +123,9 @@ class LocalFiles(Files):
 
         return delete_old_parts
 
-    def _declared(self, stream: SlingStream) -> Declared:
+    def _declared(self, stream: SlingStream, is_whole: bool) -> Declared:
         paths = self._files_of(stream)
-        facts, columns = declared_by(paths, stream, self.client)
+        facts, columns = declared_by(paths, stream, self.client, is_whole=is_whole)
         return Declared(facts or list(map(_version, paths)), columns)
 
     def _files_of(self, stream: SlingStream) -> list[Path]:

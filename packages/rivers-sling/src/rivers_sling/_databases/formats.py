@@ -2,14 +2,15 @@
 
 import csv
 import gzip
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 from typing import IO, Any
+
+from pydantic_core import from_json
 
 from rivers_sling._databases.base import Declared
 from rivers_sling._databases.duckdb import ask_duckdb
@@ -18,21 +19,28 @@ from rivers_sling._sling.guesses import DOUBT, GUESSED_ROWS, TIME_OR_TEXT, kind_
 from rivers_sling._sling.shapes import Shape, shape_of
 from rivers_sling._sling.stream import SlingStream, keeps_columns, option, setting
 
+_FIRST_BYTES = 500_000  # of several files, where not all rows count
 _PLAIN_HEADING = re.compile(r"[a-z_]([\w -]{0,60}\w)?", re.I | re.ASCII)
 
 
-def declared_by(paths: Sequence[Path], stream: SlingStream, client: Client) -> Declared:
+def declared_by(
+    paths: Sequence[Path], stream: SlingStream, client: Client, *, is_whole: bool
+) -> Declared:
     """Nothing, unless all files agree beyond doubt."""
     with suppress(Exception):  # sling may still read them, or will say why not
         (ending,) = {Path(path.name.removesuffix(".gz")).suffix for path in paths}
         own_options = {".csv": ["delimiter"], ".jsonl": ["flatten"], ".parquet": []}[ending]
         if setting(stream, "where") or not keeps_columns(stream, own_options):
             return Declared()
+        if not is_whole:
+            starts = accumulate((path.stat().st_size for path in paths), initial=0)
+            paths = [path for path, at in zip(paths, starts, strict=False) if at < _FIRST_BYTES]
         if ending == ".parquet":
             return Declared(_parquet_schema(paths, client))
         if ending == ".jsonl":
             is_flattened = option(stream, "source_options", "flatten") not in (None, False)
-            return Declared(_common(map(_json_fields, paths)) if is_flattened else "one column")
+            shapes = (_json_fields(path, is_whole) for path in paths)
+            return Declared(_common(shapes) if is_flattened else "one column")
         delimiter = str(option(stream, "source_options", "delimiter") or ",")
         if columns := _common(_csv_columns(path, delimiter) for path in paths):
             return Declared(TIME_OR_TEXT not in columns.values() and columns, columns)
@@ -56,29 +64,30 @@ def _csv_columns(path: Path, delimiter: str) -> Shape:
     return {name: kinds[name] for name in shape_of(kinds)} if len(kinds) == len(header) else {}
 
 
-def _json_fields(path: Path) -> Shape:
+def _json_fields(path: Path, is_whole: bool) -> Shape:
     """Any record may bring a new field, whose type no later value changes."""
     values: dict[str, list[Any]] = defaultdict(list)
     with _open(path) as file:
-        records = (_flat(json.loads(line)) for line in file if line.strip())
+        records = map(from_json, filter(str.strip, file))
         for record in islice(records, GUESSED_ROWS):
-            for name, value in record.items():
+            for name, value in _flat(record):
                 values[name].append(value)
         early = set(values)
-        for record in records:
-            for name in record.keys() - values.keys():
-                values[name].append(record[name])
+        for _, alike in groupby(records, _keys) if is_whole else ():
+            values |= {name: [value] for name, value in _flat(next(alike)) if name not in values}
     return {f"{name} {name in early}": _json_kind(values[name]) for name in sorted(values)}
 
 
-def _flat(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    if dict not in map(type, record.values()):
-        return record
-    flat: dict[str, Any] = {}
+def _keys(record: dict[str, Any]) -> tuple[object, ...]:
+    return tuple([(k, _keys(v)) if type(v) is dict else k for k, v in record.items()])
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
-        inner = _flat(value).items() if isinstance(value, dict) else ()
-        flat |= {f"{name}__{key}": held for key, held in inner} or {name: value}
-    return flat
+        if value and isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}__")
+        else:
+            yield prefix + name, value
 
 
 def _json_kind(values: Sequence[Any]) -> str:

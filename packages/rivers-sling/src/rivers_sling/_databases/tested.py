@@ -42,7 +42,7 @@ class TestedDatabase(Database):
     def with_window(self, stream: SlingStream, window: Window, kind: str | None) -> SlingStream:
         return with_range(stream, window.start, last_moment(window))
 
-    def declared(self, streams: Sequence[SlingStream]) -> list[Declared]:
+    def declared(self, streams: Sequence[SlingStream], *, is_whole: bool) -> list[Declared]:
         tables = [None if sql_of(s) else Table.parse(s.name, self.default_schema) for s in streams]
         found = self.catalog(set(filter(None, tables)), self.exact_type)
         return [

@@ -139,12 +139,14 @@ def _with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
     if planner.source.holds_files and any(map(planner.variable, _READS_OTHER_ROWS)):
         return list(jobs)
     streams = {key: job.stream for key, job in _one_each(jobs).items()}
-    declared = {}
+    declared: list[Declared] = []
     with closing(planner.source), suppress(Exception):  # the sample will have sling's own error
-        declared = dict(zip(streams, planner.source.declared(list(streams.values())), strict=True))
+        is_whole = not planner.target.holds_files  # as for a sample
+        declared = planner.source.declared(list(streams.values()), is_whole=is_whole)
+    told = dict(zip(streams, declared, strict=False))
 
     def with_origin(job: Job) -> Job:
-        facts, columns = declared.get((job.output, job.name), Declared())
+        facts, columns = told.get((job.output, job.name), Declared())
         stream = planner.stream_of(job.output)
         digest = hashlib.sha256(repr([facts, stream.config, stream.defaults]).encode()).hexdigest()
         return replace(job, origin=digest[:16] if facts else "", columns=columns)
@@ -157,7 +159,7 @@ def _refusals(jobs: Sequence[Job], tracking: Tracking, samples: Samples) -> dict
     drift: dict[str, list[str]] = {job.output: tracking.left(job) for job in jobs}
     failures = {}
     for key, job in _one_each(jobs).items():
-        sample = samples.get(key)
+        sample = samples.get(key) if tracking.has_table(job) else None  # a first load is no drift
         if isinstance(sample, Failure):
             failures[job.output] = sample.cause
         elif sample and sample.rows and not sample.columns:
