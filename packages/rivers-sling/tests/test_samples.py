@@ -115,14 +115,17 @@ def into_file(name, on_drift="warn", **settings):
     return repo_of(given, SlingResource(), on_drift=on_drift)
 
 
-@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
-def test_we_guess_a_type_as_sling_does_or_not_at_all(store, kind):
+@pytest.mark.parametrize(
+    ("kind", "file"), [("postgres", "a.csv"), ("postgres", "a.jsonl"), ("sqlite", "a.csv")]
+)
+def test_we_guess_a_type_as_sling_does_or_not_at_all(store, kind, file):
     pick = random.Random(1)
     columns = [[value] for value in TIMES + OTHERS]
     columns += [pick.sample(pick.choice([TIMES[:24], OTHERS]), 2) for _ in range(300)]
     columns = {f"c{n}": values for n, values in enumerate(columns) if kind_of(values)}
-    write("a.csv", [{name: values[n] for name, values in columns.items()} for n in (0, -1)])
-    from_files(target := store(kind), "a.csv").run().ok()
+    write(file, [{name: values[n] for name, values in columns.items()} for n in (0, -1)])
+    options = {"flatten": True} if file == "a.jsonl" else {}
+    from_files(target := store(kind), file, source_options=options).run().ok()
     assert target.query("select count(*) from S.t") == [(2,)]
 
     ours = {name: kind_of(values) for name, values in columns.items()}

@@ -43,11 +43,12 @@ def declared_by(
             return Declared(_common(shapes) if is_flattened else "one column")
         delimiter = str(option(stream, "source_options", "delimiter") or ",")
         if columns := _common(_csv_columns(path, delimiter) for path in paths):
-            return Declared(TIME_OR_TEXT not in columns.values() and columns, columns)
+            return Declared(None if TIME_OR_TEXT in columns.values() else columns, columns)
     return Declared()
 
 
 def _common(shapes: Iterator[Shape]) -> Shape:
+    """It stops at the first that differs."""
     first, *others = (shape for shape, _ in islice(groupby(shapes), 2))
     return {} if others or DOUBT in first.values() else first
 
@@ -75,7 +76,7 @@ def _json_fields(path: Path, is_whole: bool) -> Shape:
         early = set(values)
         for _, alike in groupby(records, _keys) if is_whole else ():
             values |= {name: [value] for name, value in _flat(next(alike)) if name not in values}
-    return {f"{name} {name in early}": _json_kind(values[name]) for name in sorted(values)}
+    return {n if n in early else f"{n}, late": _json_kind(values[n]) for n in sorted(values)}
 
 
 def _keys(record: dict[str, Any]) -> tuple[object, ...]:
