@@ -52,11 +52,9 @@ FEATURES = {
     for name, work in _FEATURES.items()
     for size in _SIZES
 }
-_LONG = {"tables": 1, "rows": 160_000}
-FEATURES |= {
-    "feature-sling-drift-long-jsonl": _FEATURES["sling-drift-jsonl"] | _LONG,
-    "feature-sling-drift-long-folder": _FEATURES["sling-drift-folder"] | _LONG | {"parts": 200},
-}
+# The check reads these whole, so their size shows its share.
+FEATURES["feature-sling-drift-jsonl-large"] |= {"tables": 1, "rows": 160_000}
+FEATURES["feature-sling-drift-folder-large"] |= {"tables": 1, "rows": 160_000, "parts": 200}
 IMPORTS = {f"feature-{tool}-import": tool for tool in ("dlt", "sling")}
 # Ours alone, against ours with a tenth of the rows.
 GROWTH = {
