@@ -136,3 +136,16 @@ def test_a_database_in_a_file_is_closed_when_the_step_ends(slow_exit):
     repo_of(FILES_TO_SQLITE | {"streams": {"file://a.csv": None}}, lite()).run().ok()
     assert Path("exits").exists()
     assert query_lite("select id from a") == [(1,)]
+
+
+@pytest.mark.parametrize("why", ["untested", "table_tmp"])
+def test_the_step_waits_for_a_sling_whose_temp_table_the_next_may_use(
+    pair, slow_exit, monkeypatch, why
+):
+    slow_exit(1)
+    options = {"table_tmp": "raw.own"} if why == "table_tmp" else {}
+    if why == "untested":
+        monkeypatch.setattr(Postgres, "types", ())
+    pair.run(config("app.accounts", {"target_options": options})).ok()
+    assert Path("exits").exists()
+    assert pair.counts() == {"accounts": 3}

@@ -140,6 +140,10 @@ class Database:
         """Whether the load rolled back because another changed the same thing."""
         return False
 
+    def is_free_once_loaded(self, stream: SlingStream) -> bool:
+        """Whether another load may begin while this one's sling is still exiting."""
+        return self.holds_files
+
     def drop_temp_table(self, name: str) -> None:
         """Drop a table that sling has named in its log, if it is one of ours."""
 

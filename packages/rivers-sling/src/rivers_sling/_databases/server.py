@@ -162,6 +162,9 @@ class ServerDatabase(TestedDatabase):
         del self.driver  # it sat idle for too long, or was cut
         return self.query(sql)
 
+    def is_free_once_loaded(self, stream: SlingStream) -> bool:
+        return not own_temp_table(stream)
+
     def lock_warning(self) -> str | None:
         if self.driver:
             return None

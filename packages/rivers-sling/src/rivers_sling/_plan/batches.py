@@ -62,9 +62,12 @@ class Batching:
         )
 
     def is_done_once_loaded(self, batch: Sequence[Job]) -> bool:
-        """Whether sling has no work left after the last stream, and no database file open."""
-        is_in_file = self.source.takes_one_process or self.target.takes_one_writer
-        return not (is_in_file or self._needs_one_process(batch))
+        """Whether sling has nothing left to do or to close after the last stream."""
+        return (
+            all(self.target.is_free_once_loaded(job.stream) for job in batch)
+            and not self.source.takes_one_process
+            and not self._needs_one_process(batch)
+        )
 
     def variables(self, batch: Sequence[Job]) -> dict[str, str]:
         """The settings that these jobs need, which sling takes only for a whole process."""

@@ -55,8 +55,7 @@ class Batch:
         threading.Thread(target=self._read, args=(lines,), daemon=True).start()
 
     def exit_code(self) -> int:
-        """After the last lines. sling sleeps and calls home before it exits, which need not hold
-        up a load that is done."""
+        """After the last lines. A load that is done does not wait for sling's slow exit."""
         if self.process.has_ended or not self._is_done:
             return self.process.wait()
         self.process.leave()

@@ -99,12 +99,12 @@ class Process:
                 os.killpg(self._guard.pid, signal.SIGKILL)
 
     def wait(self) -> int:
+        for _line in self.lines():
+            pass
         return self._guard.wait()
 
     def _reap(self) -> None:
         try:
-            for _line in self.lines():
-                pass
             self.wait()
         finally:
             os.close(self._output)
