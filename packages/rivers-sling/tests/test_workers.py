@@ -80,6 +80,20 @@ def test_batches_run_side_by_side_into_a_new_schema(pair):
     assert pair.counts() == dict.fromkeys("abcd", 1)
 
 
+@pytest.mark.parametrize(("schema", "is_repeated"), [("raw", False), ('"Raw Data"', True)])
+def test_batches_race_only_for_a_schema_that_sling_must_spell(pair, schema, is_repeated):
+    pair.target.query("""
+        create function linger() returns event_trigger language plpgsql
+            as $$ begin perform pg_sleep(1.5); end $$;
+        create event trigger linger on ddl_command_end when tag in ('CREATE SCHEMA')
+            execute function linger()
+    """)
+    given = config("app.accounts app.invoices", {"object": f"{schema}.{{stream_table}}"})
+    assert ("got in the way" in pair.run(given, max_workers=4).ok().log) == is_repeated
+    assert pair.target.query(f"select count(*) from {schema}.accounts") == [(3,)]
+    assert pair.target.query(f"select count(*) from {schema}.invoices") == [(5,)]
+
+
 def test_streams_that_share_a_target_keep_their_order(pair):
     def stream(name, sql, **settings):
         return {"object": "raw.t", "sql": sql, "meta": {"rivers": {"name": name}}, **settings}

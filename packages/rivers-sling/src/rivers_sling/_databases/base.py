@@ -121,6 +121,9 @@ class Database:
     def check_target(self, stream: SlingStream, *, is_partial: bool) -> None:
         """Refuse a stream that would write wrongly here. A partial one loads one partition."""
 
+    def create_schemas(self, streams: Sequence[SlingStream]) -> None:
+        """Before batches run side by side. One that lost the race for a schema would run again."""
+
     def prepared(self, stream: SlingStream) -> SlingStream:
         """The stream with the settings that make its load safe here."""
         return stream

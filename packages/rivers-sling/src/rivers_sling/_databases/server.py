@@ -20,11 +20,12 @@ from rivers_sling._databases.tested import (
     temp_prefix,
 )
 from rivers_sling._sling.client import Client
-from rivers_sling._sling.objects import Table, parts_of
+from rivers_sling._sling.objects import Table, object_of, parts_of
 from rivers_sling._sling.shapes import shape_of
 from rivers_sling._sling.stream import SlingStream, keeps_columns
 from rivers_sling.errors import RefusedError, SlingError
 
+_PLAIN_NAME = re.compile(r"[a-z_][a-z\d_]*")  # which sling spells as it stands
 _ONLY_SLING = ("ssh_tunnel", "use_iam_auth", "gcp_instance", "cloudsql_instance")
 
 
@@ -104,7 +105,7 @@ class ServerDatabase(TestedDatabase):
 
     def declared_table(self, stream: SlingStream, spellings: Spellings) -> Declared:
         shape = shape_of(next(iter(spellings.values()))) if len(spellings) == 1 else {}
-        is_plain = all(kind and re.fullmatch(r"[a-z_][a-z\d_]*", n) for n, kind in shape.items())
+        is_plain = all(kind and _PLAIN_NAME.fullmatch(name) for name, kind in shape.items())
         return Declared(spellings, shape if is_plain and keeps_columns(stream) else None)
 
     def result_types(self, sql: str) -> object:
@@ -161,6 +162,13 @@ class ServerDatabase(TestedDatabase):
                 raise self._error(error) from error
         del self.driver  # it sat idle for too long, or was cut
         return self.query(sql)
+
+    def create_schemas(self, streams: Sequence[SlingStream]) -> None:
+        named = {".".join(parts_of(object_of(stream))[:-1]) for stream in streams}
+        with suppress(SlingError):  # sling will try too, and say why it cannot
+            listed = self.query("select schema_name from information_schema.schemata")
+            for name in filter(_PLAIN_NAME.fullmatch, named - {name for (name,) in listed}):
+                self.query(f"create schema {self.quoted(name)}")
 
     def is_free_once_loaded(self, stream: SlingStream) -> bool:
         return not own_temp_table(stream)

@@ -68,6 +68,8 @@ class Scheduler:
         if workers > 1 and self._batching.is_serial(jobs):
             workers = 1
             self._log.write(logging.INFO, "Running one batch at a time, since order matters here.")
+        if workers > 1:
+            self._planner.target.create_schemas([job.stream for job in jobs])
         if jobs and (warning := self._planner.target.lock_warning()):
             self._log.write(logging.WARNING, warning)
         self._waiting.extend(self._batching.split(jobs, workers))
