@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 
-from rivers_sling._databases.tested import TestedDatabase
+from rivers_sling._databases.tested import TestedDatabase, only_shape
 from rivers_sling._sling.objects import LEDGER, Table
-from rivers_sling._sling.shapes import Shape, shape_of
+from rivers_sling._sling.shapes import Shape
 
 Key = tuple[Table, str]  # a table, and an output that writes it
 
@@ -27,11 +27,7 @@ class Ledger:
         tables = {table for table, _ in keys}
         ledgers = {Table(table.schema, LEDGER) for table in tables}
         found = target.catalog(tables | ledgers)
-        # Of tables that differ only in case, we cannot tell which is meant.
-        self.shapes = {
-            table: shape_of(next(iter(spellings.values()))) if len(spellings) == 1 else {}
-            for table, spellings in found.items()
-        }
+        self.shapes = {table: only_shape(spellings) for table, spellings in found.items()}
         self._names = {table.schema: min(found[table]) for table in ledgers & found.keys()}
         self.entries: dict[Key, Entry] = {}
         for schema, name in self._names.items():

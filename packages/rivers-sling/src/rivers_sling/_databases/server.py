@@ -17,11 +17,11 @@ from rivers_sling._databases.tested import (
     Column,
     Spellings,
     TestedDatabase,
+    only_shape,
     temp_prefix,
 )
 from rivers_sling._sling.client import Client
 from rivers_sling._sling.objects import Table, object_of, parts_of
-from rivers_sling._sling.shapes import shape_of
 from rivers_sling._sling.stream import SlingStream, keeps_columns
 from rivers_sling.errors import RefusedError, SlingError
 
@@ -104,7 +104,7 @@ class ServerDatabase(TestedDatabase):
         return None
 
     def declared_table(self, stream: SlingStream, spellings: Spellings) -> Declared:
-        shape = shape_of(next(iter(spellings.values()))) if len(spellings) == 1 else {}
+        shape = only_shape(spellings)
         is_plain = all(kind and _PLAIN_NAME.fullmatch(name) for name, kind in shape.items())
         return Declared(spellings, shape if is_plain and keeps_columns(stream) else None)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from rivers_sling._databases.base import Database, Declared, last_moment, own_temp_table, with_range
 from rivers_sling._shared.partitions import Window
 from rivers_sling._sling.objects import Table, parts_of, unquoted
+from rivers_sling._sling.shapes import Shape, shape_of
 from rivers_sling._sling.stream import (
     SlingStream,
     mode_of,
@@ -161,6 +162,11 @@ class TestedDatabase(Database):
             f"and lower(table_name) in ({self.literals({table.name for table in tables})}) "
             "order by ordinal_position"
         )
+
+
+def only_shape(spellings: Spellings) -> Shape:
+    """Of tables that differ only in case, we cannot tell which is meant."""
+    return shape_of(next(iter(spellings.values()))) if len(spellings) == 1 else {}
 
 
 def _closest(spellings: Collection[str], name: str) -> str:

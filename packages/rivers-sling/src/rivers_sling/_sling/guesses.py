@@ -12,6 +12,8 @@ EMPTY = "empty"
 TIME_OR_TEXT = "time or text"
 DOUBT = ""
 
+_IN_SQLITE = dict.fromkeys([EMPTY, TIME_OR_TEXT, "date", "timestamp", "timestamptz"], "text")
+_IN_SQLITE |= {"decimal": "float"}
 _PLAIN = {
     "bigint": re.compile(r"-?(0|[1-9][0-9]{0,17})"),
     "decimal": re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?"),
@@ -45,8 +47,7 @@ def kind_of(texts: Collection[str]) -> str:
 
 def as_in_sqlite(shape: Shape) -> Shape:
     """As a sample would show it, which goes there when the target is files."""
-    kinds = dict.fromkeys([EMPTY, TIME_OR_TEXT, "date", "timestamp", "timestamptz"], "text")
-    return {name: (kinds | {"decimal": "float"}).get(kind, kind) for name, kind in shape.items()}
+    return {name: _IN_SQLITE.get(kind, kind) for name, kind in shape.items()}
 
 
 def _time_kind(values: Collection[str]) -> str:
