@@ -11,6 +11,7 @@ import pytest
 from rivers.integrations.sling import SlingResource
 
 from loads import config, repo_of
+from rivers_sling._databases import formats
 from rivers_sling._sling.binary import find_binary
 from rivers_sling._sling.guesses import EMPTY, TIME_OR_TEXT, as_in_sqlite, kind_of
 from rivers_sling._sling.shapes import shape_of
@@ -282,3 +283,18 @@ def test_fail_lets_a_first_load_read_a_file_that_an_earlier_stream_writes():
     given = config(streams, source="LOCAL", target="LOCAL")
     repo_of(given, SlingResource(), on_drift="fail").run().ok()
     assert Path("c.csv").read_text().split() == ["id", "1"]
+
+
+def test_fail_reads_no_file_that_is_untouched(store, starts, monkeypatch):
+    reads, real = [], formats._open
+    monkeypatch.setattr(formats, "_open", lambda path: reads.append(path) or real(path))
+    repo = from_files(target := store("postgres"), "a.jsonl", source_options={"flatten": True})
+    for number in (1, 2):
+        write("a.jsonl", [{"id": number}])
+        for _ in range(3):
+            repo.run().ok()
+        assert (len(reads), starts(), target.ids("t")) == (number, 3, [number])
+    write("a.jsonl", [{"id": 3, "city": "Oslo"}])
+    for _ in range(2):
+        assert "new column t.city" in repo.run().error
+    assert target.ids("t") == [2]

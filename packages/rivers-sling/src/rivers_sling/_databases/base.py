@@ -80,6 +80,10 @@ class Database:
         """Unless `is_whole`, the first rows will do."""
         return [Declared()] * len(streams)
 
+    def stamp_of(self, stream: SlingStream) -> object:
+        """What stays the same only while the stream's data does, if anything."""
+        return None
+
     def without_rows(self, stream: SlingStream) -> SlingStream:
         """For a sample that costs no scan, where the columns do not depend on the rows."""
         if not (self.holds_tables and self.has_fixed_columns(stream)):

@@ -86,7 +86,10 @@ class LocalFiles(Files):
         return None
 
     def declared(self, streams: Sequence[SlingStream], *, is_whole: bool) -> list[Declared]:
-        return [self._declared(stream, is_whole) for stream in streams]
+        return [declared_by(self._files_of(s), s, self.client, is_whole=is_whole) for s in streams]
+
+    def stamp_of(self, stream: SlingStream) -> object:
+        return list(map(_version, self._files_of(stream)))
 
     def process_variables(self, stream: SlingStream) -> dict[str, str]:
         path = self._path(stream)
@@ -122,11 +125,6 @@ class LocalFiles(Files):
             return None
 
         return delete_old_parts
-
-    def _declared(self, stream: SlingStream, is_whole: bool) -> Declared:
-        paths = self._files_of(stream)
-        facts, columns = declared_by(paths, stream, self.client, is_whole=is_whole)
-        return Declared(facts or list(map(_version, paths)), columns)
 
     def _files_of(self, stream: SlingStream) -> list[Path]:
         """Empty where sling might read others."""

@@ -50,7 +50,8 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     # All tables that its wildcard matches, itself too.
     matches: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
-    origin: str = field(default="", compare=False)  # a digest of what decides its columns
+    # A digest of what decides its columns, and then one of its files' stamp.
+    origin: str = field(default="", compare=False)
     columns: Shape | None = field(default=None, compare=False, repr=False)  # if the source tells
 
 

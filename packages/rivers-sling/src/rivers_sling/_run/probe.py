@@ -15,7 +15,6 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from rivers_sling._databases import Database, database_of
-from rivers_sling._databases.base import Declared
 from rivers_sling._databases.tested import TEMP_PREFIX
 from rivers_sling._plan.jobs import Job, Plan, Planner
 from rivers_sling._run.history import History
@@ -65,9 +64,9 @@ class Probe:
             return plan
         if not planner.source.can_be_sampled:
             raise RefusedError('on_drift="fail" would have to call the API twice. Use "warn".')
-        jobs = _with_origins(planner, plan.jobs)
         with planner.target.reading():
-            tracking = Tracking(planner, jobs)
+            tracking = Tracking(planner, plan.jobs)
+        jobs = _with_origins(planner, plan.jobs, tracking.stored_origin)
         samples = self._take(jobs, tracking, self._log, self._max_workers)
         self._samples = lambda: samples
         failures = plan.failures | _refusals(jobs, tracking, samples)
@@ -78,7 +77,7 @@ class Probe:
         planner = self._planner
         if not (plan.jobs and planner.target.holds_files and planner.source.can_be_sampled):
             return plan
-        jobs = _with_origins(planner, plan.jobs)
+        jobs = _with_origins(planner, plan.jobs, lambda job: "")  # it reads few rows
         self._samples = self._background.submit(self._take_quietly, jobs).result
         if planner.source.takes_one_process:
             self._samples()
@@ -134,24 +133,33 @@ def _one_each(jobs: Sequence[Job]) -> dict[tuple[str, str], Job]:
     return {(job.output, job.name): job for job in jobs}
 
 
-def _with_origins(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
+def _with_origins(planner: Planner, jobs: Sequence[Job], stored: Callable[[Job], str]) -> list[Job]:
     """A stream needs no sample while its source's columns and its settings stay the same."""
-    if planner.source.holds_files and any(map(planner.variable, _READS_OTHER_ROWS)):
+    source = planner.source
+    if source.holds_files and any(map(planner.variable, _READS_OTHER_ROWS)):
         return list(jobs)
-    streams = {key: job.stream for key, job in _one_each(jobs).items()}
-    declared: list[Declared] = []
-    with closing(planner.source), suppress(Exception):  # the sample will have sling's own error
-        is_whole = not planner.target.holds_files  # as for a sample
-        declared = planner.source.declared(list(streams.values()), is_whole=is_whole)
-    told = dict(zip(streams, declared, strict=False))
 
-    def with_origin(job: Job) -> Job:
-        facts, columns = told.get((job.output, job.name), Declared())
+    def digest(job: Job, facts: object) -> str:
         stream = planner.stream_of(job.output)
-        digest = hashlib.sha256(repr([facts, stream.config, stream.defaults]).encode()).hexdigest()
-        return replace(job, origin=digest[:16] if facts else "", columns=columns)
+        text = repr([facts, stream.config, stream.defaults])
+        return hashlib.sha256(text.encode()).hexdigest()[:16] if facts else ""
 
-    return list(map(with_origin, jobs))
+    each = _one_each(jobs)
+    origins, columns = {}, {}
+    with closing(source), suppress(Exception):  # the sample will have sling's own error
+        stamps = {key: digest(job, source.stamp_of(job.stream)) for key, job in each.items()}
+        origins = {k: stored(job) for k, job in each.items() if stamps[k] in stored(job).split()}
+        due = [key for key in each if key not in origins]  # untouched files are not read
+        is_whole = not planner.target.holds_files  # as for a sample
+        told = source.declared([each[key].stream for key in due], is_whole=is_whole)
+        for key, declared in zip(due, told, strict=True):
+            origins[key] = f"{digest(each[key], declared.facts)} {stamps[key]}".strip()
+            columns[key] = declared.columns
+    keys = ((job.output, job.name) for job in jobs)
+    return [
+        replace(job, origin=origins.get(key, ""), columns=columns.get(key))
+        for job, key in zip(jobs, keys, strict=True)
+    ]
 
 
 def _refusals(jobs: Sequence[Job], tracking: Tracking, samples: Samples) -> dict[str, str]:

@@ -52,9 +52,12 @@ class Tracking:
     def has_table(self, job: Job) -> bool:
         return self._keys[job][0] in self._ledger.shapes
 
-    def has_same_origin(self, job: Job) -> bool:
+    def stored_origin(self, job: Job) -> str:
         stored = self._before.get(self._keys[job])
-        return bool(job.origin and stored and stored.origin == job.origin)
+        return stored.origin if stored else ""
+
+    def has_same_origin(self, job: Job) -> bool:
+        return bool(job.origin) and job.origin.split()[:1] == self.stored_origin(job).split()[:1]
 
     def drift(self, job: Job, load: Load) -> list[str]:
         table, _ = key = self._keys[job]
